@@ -1,0 +1,1 @@
+export type { GpuSample, SchedulerSample } from './samples.ts';
