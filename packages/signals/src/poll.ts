@@ -1,0 +1,90 @@
+import { errorCode, SourceError, type SourceStatus } from './status.ts';
+
+export interface Watch {
+  /** Cancels what is in flight. No callback runs afterwards. */
+  stop(): void;
+}
+
+export interface Attempt<Sample> {
+  status: SourceStatus;
+  sample?: Sample;
+}
+
+interface Poll<Sample> {
+  intervalMs: number;
+  /** Must settle soon after the signal aborts, which it does at the timeout and on `stop`. */
+  attempt(signal: AbortSignal): Promise<Attempt<Sample>>;
+  onSample(sample: Sample): void;
+  onStatus(status: SourceStatus): void;
+  onStop?(): void;
+}
+
+export interface Pace {
+  intervalMs: number;
+  tookMs: number;
+  previousTookMs: number;
+  /** In a row, up to and with this attempt. */
+  failures: number;
+}
+
+export const TIMEOUT_MS = 5000;
+const MAX_BACKOFF_MS = 5000;
+/** vLLM renders its page in the process that streams tokens. This keeps us to a tenth of its time. */
+const REST_PER_WORK = 9;
+
+export function pauseMs({ intervalMs, tookMs, previousTookMs, failures }: Pace): number {
+  // One slow reply is more often a stall than a costly page, and the moments after a stall are worth seeing.
+  const rest = Math.max(tookMs, REST_PER_WORK * Math.min(tookMs, previousTookMs));
+  const retry = failures > 0 ? intervalMs * 2 ** Math.min(failures, 16) : 0;
+  return Math.max(intervalMs - tookMs, Math.min(Math.max(rest, retry), MAX_BACKOFF_MS));
+}
+
+/** Runs one attempt at a time, starting now. Nothing that an attempt or a callback throws gets out. */
+export function poll<Sample>({ intervalMs, attempt, onSample, onStatus, onStop }: Poll<Sample>): Watch {
+  let stopped = false;
+  let inFlight: AbortController | undefined;
+  let timer: NodeJS.Timeout | undefined;
+  let previousTookMs = 0;
+  let failures = 0;
+
+  async function tell<T>(callback: (value: T) => void, value: T): Promise<void> {
+    try {
+      if (!stopped) await callback(value);
+    } catch {
+      // A listener's fault must neither end the watch nor take down the process that carries the traffic.
+    }
+  }
+
+  async function run(): Promise<void> {
+    const controller = new AbortController();
+    inFlight = controller;
+    timer = setTimeout(() => controller.abort(), TIMEOUT_MS).unref();
+    const startedMs = performance.now();
+    const { status, sample } = await attempt(controller.signal).catch(failed<Sample>);
+    const tookMs = performance.now() - startedMs;
+    clearTimeout(timer);
+    inFlight = undefined;
+
+    if (sample) void tell(onSample, sample);
+    void tell(onStatus, status);
+    if (stopped) return;
+    failures = status.ok ? 0 : failures + 1;
+    timer = setTimeout(run, pauseMs({ intervalMs, tookMs, previousTookMs, failures })).unref();
+    previousTookMs = tookMs;
+  }
+
+  void run();
+  return {
+    stop() {
+      stopped = true;
+      clearTimeout(timer);
+      inFlight?.abort();
+      onStop?.();
+    },
+  };
+}
+
+function failed<Sample>(error: unknown): Attempt<Sample> {
+  const message = error instanceof SourceError ? error.message : `The reading failed (${errorCode(error)}).`;
+  return { status: { ok: false, message } };
+}

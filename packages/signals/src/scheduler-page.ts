@@ -1,0 +1,69 @@
+import type { SchedulerSample } from '@tokenwait/core';
+import { highest, lowest, parseNumber, upTo, withoutUnknowns } from './numbers.ts';
+import { groupRows, type Labels, type Row, rowPicker } from './prometheus.ts';
+
+export type SchedulerValues = Omit<SchedulerSample, 'at'>;
+
+/** Current name first. Some releases export a value under both, so only the first that is present counts. */
+export const ALIASES = {
+  running: ['num_requests_running'],
+  waiting: ['num_requests_waiting'],
+  kvCacheUsage: ['kv_cache_usage_perc', 'gpu_cache_usage_perc'],
+  preemptionsTotal: ['num_preemptions_total'],
+  generationTokensTotal: ['generation_tokens_total'],
+} as const;
+
+const CACHE_CONFIG = 'cache_config_info';
+export const SCHEDULER_SERIES: readonly string[] = [...Object.values(ALIASES).flat(), CACHE_CONFIG];
+
+// Some relays replace the colon, which Prometheus reserves for recording rules.
+const pickRows = rowPicker('vllm[:_]', SCHEDULER_SERIES);
+
+/** Reads vLLM's `/metrics`. Returns nothing where the page has none of the scheduler's series. */
+export function readSchedulerPage(text: string): SchedulerValues | undefined {
+  const rows = pickRows(text);
+  const configs = rows.filter((row) => row.name === CACHE_CONFIG).map((row) => row.labels);
+  const readings = rows.filter((row) => row.name !== CACHE_CONFIG);
+  const engines = [...groupRows(readings, (labels) => `${labels.get('engine')} ${labels.get('model_name')}`).values()];
+  const count = (names: readonly string[]): number | undefined =>
+    sum(engines.map((engine) => upTo(Number.MAX_SAFE_INTEGER, firstOf(engine, names))));
+
+  const values = withoutUnknowns({
+    running: count(ALIASES.running),
+    waiting: count(ALIASES.waiting),
+    kvCacheUsage: highest(engines.map((engine) => upTo(1, firstOf(engine, ALIASES.kvCacheUsage)))),
+    preemptionsTotal: count(ALIASES.preemptionsTotal),
+    generationTokensTotal: count(ALIASES.generationTokensTotal),
+  });
+  if (Object.keys(values).length === 0) return undefined;
+  return withoutUnknowns({
+    ...values,
+    engines: engines.length,
+    kvCacheTokens: lowest(configs.map((config) => kvCacheTokens(config, engines.length))),
+    prefixCaching: parseBoolean(configs[0]?.get('enable_prefix_caching')),
+  });
+}
+
+function firstOf(rows: Row[], names: readonly string[]): number | undefined {
+  return names.map((name) => rows.find((row) => row.name === name)?.value).find((value) => value !== undefined);
+}
+
+/** Unknown if any part is: a counter summed over some of the engines would seem to fall, and then to leap. */
+function sum(values: (number | undefined)[]): number | undefined {
+  const known = values.filter((value) => value !== undefined);
+  return known.length > 0 && known.length === values.length ? known.reduce((a, b) => a + b) : undefined;
+}
+
+function kvCacheTokens(config: Labels, engines: number): number | undefined {
+  const size = (label: string): number => upTo(2 ** 40, parseNumber(config.get(label))) ?? 0;
+  if (size('kv_cache_size_tokens') > 0) return size('kv_cache_size_tokens');
+  // A hybrid model shares its blocks between groups of layers, so their number overstates the room.
+  if (size('mamba_page_size_padded') > 0) return undefined;
+  // With data parallelism, every engine's row carries the blocks of all engines together.
+  return Math.floor(size('num_gpu_blocks') / engines) * size('block_size') || undefined;
+}
+
+function parseBoolean(text: string | undefined): boolean | undefined {
+  const word = text?.toLowerCase();
+  return word === 'true' || word === 'false' ? word === 'true' : undefined;
+}

@@ -1,0 +1,71 @@
+import type { GpuSample } from '@tokenwait/core';
+import { readGpuPage } from './gpu-page.ts';
+import type { GpuSelector } from './gpu-selector.ts';
+import { nvidiaSmi } from './nvidia-smi.ts';
+import { readNvidiaSmi } from './nvidia-smi-csv.ts';
+import { type Attempt, poll, type Watch } from './poll.ts';
+import { createScraper, requireOk } from './scraper.ts';
+import type { SourceStatus } from './status.ts';
+
+export interface GpuWatchOptions {
+  /** An exporter's page, or the local command. A URL without a path stands for its `/metrics`. */
+  source: URL | 'nvidia-smi';
+  select?: GpuSelector;
+  /** Default 1000. */
+  intervalMs?: number;
+  /** Monotonic seconds. */
+  now: () => number;
+  onSample(sample: GpuSample): void;
+  onStatus(status: SourceStatus): void;
+}
+
+interface Source {
+  attempt(signal: AbortSignal): Promise<Attempt<GpuSample>>;
+  onStop?(): void;
+}
+
+const SUBJECT = "The GPU exporter's page";
+/** Four of dcgm-exporter's default collection intervals. */
+const FROZEN_SECONDS = 120;
+const FROZEN = `${SUBJECT} has not changed for ${FROZEN_SECONDS} s or more; the GPU is idle or the exporter is stuck.`;
+
+export function watchGpu(options: GpuWatchOptions): Watch {
+  const { source, intervalMs = 1000, onSample, onStatus } = options;
+  const reader = source === 'nvidia-smi' ? fromNvidiaSmi(options) : fromExporter(source, options);
+  return poll({ intervalMs, onSample, onStatus, ...reader });
+}
+
+/** Each run asks the driver, so values that have not changed are fresh all the same. */
+function fromNvidiaSmi({ select, now }: GpuWatchOptions): Source {
+  const query = nvidiaSmi();
+  return {
+    async attempt(signal) {
+      const text = await query(signal);
+      const at = now();
+      const { values, status } = readNvidiaSmi(text, select);
+      return { status, sample: values && { at, ...values } };
+    },
+  };
+}
+
+function fromExporter(source: URL, { select, now }: GpuWatchOptions): Source {
+  const url = new URL(source);
+  if (url.pathname === '/') url.pathname = '/metrics';
+  const scraper = createScraper(SUBJECT, url);
+  let last: { at: number; fingerprint?: string } | undefined;
+  return {
+    async attempt(signal) {
+      const page = await scraper.get(url, signal);
+      const at = now();
+      requireOk(SUBJECT, page);
+      const { values, status, fingerprint } = readGpuPage(page.text, select);
+      if (!values) return { status };
+      if (last && last.fingerprint === fingerprint) {
+        return { status: at - last.at < FROZEN_SECONDS ? status : { ok: true, message: FROZEN } };
+      }
+      last = { at, fingerprint };
+      return { status, sample: { at, ...values } };
+    },
+    onStop: scraper.close,
+  };
+}

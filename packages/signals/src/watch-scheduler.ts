@@ -1,0 +1,74 @@
+import type { SchedulerSample } from '@tokenwait/core';
+import { type Attempt, poll, type Watch } from './poll.ts';
+import { ALIASES, readSchedulerPage, SCHEDULER_SERIES, type SchedulerValues } from './scheduler-page.ts';
+import { createScraper, requireOk } from './scraper.ts';
+import { SourceError, type SourceStatus } from './status.ts';
+
+export interface SchedulerWatchOptions {
+  /** vLLM's base URL, which may have a path prefix. */
+  url: URL;
+  headers?: Record<string, string>;
+  /** PEM certificates to trust instead of the default ones. */
+  ca?: string;
+  /** Default 250. */
+  intervalMs?: number;
+  /** Monotonic seconds. */
+  now: () => number;
+  onSample(sample: SchedulerSample): void;
+  onStatus(status: SourceStatus): void;
+}
+
+const SUBJECT = "vLLM's /metrics";
+const FILTER_RETRY_SECONDS = 300;
+
+export function watchScheduler(options: SchedulerWatchOptions): Watch {
+  const { url, headers, ca, intervalMs = 250, now, onSample, onStatus } = options;
+  const scraper = createScraper(SUBJECT, url, headers, ca);
+  const { filtered, full } = metricsUrls(url);
+  let filterFrom = Number.NEGATIVE_INFINITY;
+
+  async function attempt(signal: AbortSignal): Promise<Attempt<SchedulerSample>> {
+    const tryFilter = now() >= filterFrom;
+    if (tryFilter) {
+      // A tenth of the cost or less, but empty where vLLM runs several API servers.
+      const page = await scraper.get(filtered, signal);
+      const at = now();
+      const values = page.status === 200 ? readSchedulerPage(page.text) : undefined;
+      if (values) return success(at, values);
+    }
+    const page = await scraper.get(full, signal);
+    const at = now();
+    requireOk(SUBJECT, page);
+    const values = readSchedulerPage(page.text);
+    if (!values) throw new SourceError(whyEmpty(page.text));
+    // Only now is the filter to blame, and not a server that is still starting.
+    if (tryFilter) filterFrom = at + FILTER_RETRY_SECONDS;
+    return success(at, values);
+  }
+
+  return poll({ intervalMs, attempt, onSample, onStatus, onStop: scraper.close });
+}
+
+function metricsUrls(base: URL): { filtered: URL; full: URL } {
+  const full = new URL(base);
+  full.pathname = `${base.pathname.replace(/\/+$/, '')}/metrics`;
+  const filtered = new URL(full);
+  filtered.pathname += '/'; // Without the slash, vLLM ignores the filter.
+  for (const name of SCHEDULER_SERIES) filtered.searchParams.append('name[]', `vllm:${name}`);
+  return { filtered, full };
+}
+
+function success(at: number, values: SchedulerValues): Attempt<SchedulerSample> {
+  const missing = Object.entries(ALIASES)
+    .filter(([field]) => !(field in values))
+    .map(([, [name]]) => `vllm:${name}`);
+  const engines = (values.engines ?? 1) > 1 ? ` for ${values.engines} engines` : '';
+  const gaps = missing.length > 0 ? `; it lacks ${missing.join(', ')}` : '';
+  return { sample: { at, ...values }, status: { ok: true, message: `Reading ${SUBJECT}${engines}${gaps}.` } };
+}
+
+function whyEmpty(text: string): string {
+  return /^sglang[:_]/m.test(text)
+    ? "/metrics has SGLang's series, and only vLLM's are read."
+    : `${SUBJECT} has no scheduler series; --disable-log-stats removes them.`;
+}
