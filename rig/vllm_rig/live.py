@@ -1,0 +1,84 @@
+"""The commands that send traffic."""
+
+import argparse
+import asyncio
+import itertools
+import random
+import runpy
+import signal
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import aiohttp
+
+from . import report
+from .load import play
+from .run import Proxy, free_port, process, run
+from .scenarios import ONE_REPLICA, TWO_REPLICAS, Scenario, replay
+from .server import Server
+
+
+def main(args: argparse.Namespace, proxy_command: list[str]) -> None:
+    try:
+        asyncio.run(_load(args) if args.command == "load" else _score(args, proxy_command))
+    except asyncio.CancelledError:
+        sys.exit("Stopped")
+
+
+def _scenarios(args: argparse.Namespace) -> dict[str, Scenario]:
+    scenarios = ONE_REPLICA | TWO_REPLICAS
+    if args.replay:
+        scenarios["replay"] = replay(args.replay, args.skip, 40)
+    if args.scenarios:
+        scenarios |= runpy.run_path(str(args.scenarios))["SCENARIOS"]
+    if unknown := set(args.names) - set(scenarios):
+        raise SystemExit(f"No scenario {', '.join(unknown)}. There are: {', '.join(scenarios)}")
+    return scenarios
+
+
+async def _load(args: argparse.Namespace) -> None:
+    events = list(_scenarios(args)[args.names[0]](random.Random(args.seed)))
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True)) as http:
+        requests = await play(http, events, lambda: args.url, args.gpu_url)
+    waits = sorted(seen.wait_ended - seen.sent for seen in requests)
+    print(f"{len(waits)} requests, TTFT median {waits[len(waits) // 2]:.3f} s, longest {waits[-1]:.3f} s")
+
+
+async def _score(args: argparse.Namespace, command: list[str]) -> None:
+    proxy = Proxy(command, not args.no_gpu, args.bypass)
+    scenarios = _scenarios(args)
+    out_of_reach = [*([] if command else TWO_REPLICAS), *(["unstreamed"] if args.bare else [])]
+    names = args.names or [name for name in scenarios if name not in out_of_reach]
+    args.out.mkdir(parents=True, exist_ok=True)
+    servers: list[Server] = []
+    runs: list[Path] = []
+
+    task = asyncio.current_task()
+    assert task
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # or vLLM and the proxy would outlive us
+        asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
+
+    async with AsyncExitStack() as stack:
+        for name, seed in itertools.product(names, map(int, args.seeds.split(","))):
+            replicas = 2 if name in TWO_REPLICAS else 1
+            while len(servers) < replicas:
+                servers.append(await _start_vllm(stack, args, len(servers)))
+            print(f"Playing {name}, seed {seed}", file=sys.stderr)
+            result = await run(name, scenarios[name], seed, servers[:replicas], proxy, args.out)
+            runs.append(args.out / f"{name}-{seed}.jsonl")
+            result.save(runs[-1])
+
+    scores = report.pool(runs)
+    report.save(scores, args.out)
+    report.show(scores)
+
+
+async def _start_vllm(stack: AsyncExitStack, args: argparse.Namespace, index: int) -> Server:
+    print("Starting vLLM", file=sys.stderr)
+    log = args.out.resolve() / f"engine-{index}.jsonl"
+    log.unlink(missing_ok=True)
+    server = Server(free_port(), free_port(), args.card, args.kv_tokens, args.bare, log, args.vllm.split())
+    output = args.out / f"vllm-{index}.log"
+    await stack.enter_async_context(process(server.command(), server.environment(), server.url, output))
+    return server
