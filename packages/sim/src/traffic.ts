@@ -1,0 +1,57 @@
+import { setMaxListeners } from 'node:events';
+import { request } from 'node:http';
+import { finished } from 'node:stream/promises';
+import { setTimeout as delay } from 'node:timers/promises';
+import { type Call, type Fault, planAct } from './acts.ts';
+import { MODEL } from './model.ts';
+
+export interface TrafficOptions {
+  /** The simulated engine, or a proxy in front of it. */
+  url: string;
+  fault: Fault;
+  /** New each time by default. A repeated seed repeats the prompts, which the engine may then have cached. */
+  seed?: number;
+  setSlowdown: (factor: number) => void;
+  /** Ends the act early, without an error. */
+  signal?: AbortSignal;
+}
+
+/** Plays a few seconds of streamed chat, until all its requests have ended. One that fails ends the act and rejects. */
+export async function playTraffic(options: TrafficOptions): Promise<void> {
+  const { url, fault, seed = Math.random(), setSlowdown, signal } = options;
+  if (signal?.aborted) return;
+  const { calls, slowdown } = planAct(fault, seed);
+  const act = new AbortController();
+  setMaxListeners(0, act.signal); // Each call listens.
+  const stop = (): void => act.abort();
+  signal?.addEventListener('abort', stop);
+  if (slowdown) setSlowdown(slowdown);
+  try {
+    await Promise.all(
+      calls.map(async (call) => {
+        await delay(call.atMs, undefined, { signal: act.signal });
+        await send(url, call, act.signal);
+      }),
+    );
+  } catch (error) {
+    stop();
+    if (!signal?.aborted) throw error;
+  } finally {
+    signal?.removeEventListener('abort', stop);
+    if (slowdown) setSlowdown(1);
+  }
+}
+
+function send(url: string, { tenant, system, user, outputTokens }: Call, signal: AbortSignal): Promise<void> {
+  const messages = [...(system ? [{ role: 'system', content: system }] : []), { role: 'user', content: user }];
+  const headers = { 'content-type': 'application/json', 'x-tenant': tenant };
+  return new Promise((resolve, reject) => {
+    // A connection each, so that none races the server's idle limit or outlives the act.
+    request(new URL('/v1/chat/completions', url), { method: 'POST', headers, signal, agent: false }, (response) => {
+      finished(response.resume()).then(resolve, reject);
+      if (response.statusCode !== 200) reject(new Error(`${url} answered a chat request with ${response.statusCode}.`));
+    })
+      .on('error', reject)
+      .end(JSON.stringify({ model: MODEL, messages, max_tokens: outputTokens, stream: true }));
+  });
+}
