@@ -20,11 +20,12 @@ function devicesOf(exporter: Exporter, rows: Row[]): Device[] {
     const ownRows = cardRows.filter((row) => exporter.partOf(row.labels) === undefined);
     // Clocks and throttling hold for every part of a card. How busy it is does not.
     const { smClockMhz, memoryClockMhz, throttleReasons } = exporter.read(ownRows);
+    const cardFingerprint = fingerprintOf(ownRows);
     const keyOf = (labels: Labels): string => `${labelOf(labels, 'gpu')} ${exporter.partOf(labels)}`;
     return [...groupRows(cardRows, keyOf)].map(([key, deviceRows]) => ({
       labelSets: deviceRows.map((row) => row.labels),
       values: { smClockMhz, memoryClockMhz, throttleReasons, ...withoutUnknowns(exporter.read(deviceRows)) },
-      fingerprint: `${key} ${fingerprintOf([...ownRows, ...deviceRows])}`,
+      fingerprints: [cardFingerprint, `${key} ${fingerprintOf(deviceRows)}`],
     }));
   });
 }

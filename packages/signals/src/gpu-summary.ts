@@ -11,7 +11,8 @@ export interface Device {
   /** Several, because a GPU that pods share is listed once for each. */
   labelSets: Labels[];
   values: GpuValues;
-  fingerprint?: string;
+  /** Of its own readings and of its card's. */
+  fingerprints?: string[];
 }
 
 export interface GpuReading {
@@ -47,7 +48,7 @@ export function summarize(source: GpuSource, devices: Device[], select?: GpuSele
     several && !select ? 'choose with --gpus if this replica uses only some' : undefined,
     advice,
   );
-  const fingerprint = chosen.flatMap((device) => device.fingerprint ?? []).sort();
+  const fingerprint = [...new Set(chosen.flatMap((device) => device.fingerprints ?? []))].sort();
   return { values, status: { ok: true, message }, fingerprint: fingerprint.join('\n') || undefined };
 }
 
