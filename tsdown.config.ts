@@ -6,5 +6,4 @@ export default defineConfig({
   target: 'node20',
   fixedExtension: false,
   dts: false,
-  logLevel: 'warn',
 });

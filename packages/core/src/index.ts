@@ -1,1 +1,10 @@
+export { ATTRIBUTES, known, type SpanAttributes } from './attributes.ts';
+export { describePhase, describeRequest } from './describe.ts';
+export { isDuration, timingOfEngineSpan } from './engine-spans.ts';
+export type { TrackerEvent } from './events.ts';
+export { PHASES, type PhaseName, waitEndOf, withEngineTiming } from './phases.ts';
+export type { EngineTiming, Outcome, Prompt, PromptReuse, RequestRecord, RequestStart } from './record.ts';
+export { keyOf } from './record.ts';
+export type { Report } from './report.ts';
 export type { GpuSample, SchedulerSample } from './samples.ts';
+export { type Notice, Tracker, type TrackerSettings } from './tracker.ts';

@@ -1,0 +1,127 @@
+interface Types {
+  string: string;
+  strings: string[];
+  boolean: boolean;
+  count: number;
+  number: number;
+  seconds: number;
+  share: number;
+}
+
+type Table = Record<string, readonly [type: keyof Types, meaning: string]>;
+
+// The GenAI names are pinned here because the conventions package has them only as incubating.
+const STANDARD = {
+  'gen_ai.operation.name': ['string', '`chat`, `text_completion`, `embeddings`, or the kind of another route.'],
+  'gen_ai.provider.name': ['string', 'Always `vllm`.'],
+  'gen_ai.request.model': ['string', 'As the client sent it, cut to 256 characters.'],
+  'gen_ai.request.stream': ['boolean', 'Only on streams.'],
+  'gen_ai.request.choice.count': ['count', '`n`, when it is not 1.'],
+  'gen_ai.request.max_tokens': ['count', 'From the request.'],
+  'gen_ai.request.temperature': ['number', 'From the request.'],
+  'gen_ai.request.top_p': ['number', 'From the request.'],
+  'gen_ai.request.frequency_penalty': ['number', 'From the request.'],
+  'gen_ai.request.presence_penalty': ['number', 'From the request.'],
+  'gen_ai.request.seed': ['count', 'From the request, up to 2^53.'],
+  'gen_ai.response.id': ['string', "vLLM's request id."],
+  'gen_ai.response.model': ['string', 'From the reply.'],
+  'gen_ai.response.finish_reasons': ['strings', 'One for each choice, up to 128.'],
+  'gen_ai.response.time_to_first_chunk': ['seconds', 'From sending upstream to the first output. Streams only.'],
+  'gen_ai.usage.input_tokens': ['count', 'As vLLM counts them, cached ones included.'],
+  'gen_ai.usage.output_tokens': ['count', 'As vLLM counts them, reasoning included.'],
+  'gen_ai.usage.cache_read.input_tokens': ['count', 'Needs `--enable-prompt-tokens-details` on vLLM.'],
+  'gen_ai.usage.reasoning.output_tokens': ['count', 'Where the reply has it.'],
+  'http.request.method': ['string', 'From the request.'],
+  'http.route': ['string', 'Such as `/v1/chat/completions`.'],
+  'http.request.body.size': ['count', 'Bytes, where the body was read whole before it was sent on.'],
+  'http.request.resend_count': ['count', 'Times it was sent again: to the next replica, or on a new connection.'],
+  'http.response.status_code': ['count', 'As sent to the client.'],
+  'url.path': ['string', 'The route. The query is never recorded.'],
+  'url.scheme': ['string', 'Between the client and the proxy.'],
+  'server.address': ['string', "The upstream's host."],
+  'server.port': ['count', "The upstream's port."],
+  'error.type': ['string', "An HTTP status, vLLM's error type, or one of the proxy's error codes. Never a message."],
+} as const satisfies Table;
+
+const REQUEST = {
+  'tokenwait.outcome': [
+    'string',
+    '`ok`, `client_closed`, `upstream_error`, `truncated`, `timeout` or `rejected`. Only the request span has it.',
+  ],
+  'tokenwait.ended_in': [
+    'string',
+    'On any other outcome than `ok`: the phase that was cut short, or `upstream` where the phases are unknown.',
+  ],
+  'tokenwait.replica': ['string', "The upstream's name."],
+  'tokenwait.ttft': ['seconds', 'First request byte to first token.'],
+  'tokenwait.ttft_lower_bound': ['seconds', 'First request byte to the end, on a stream that got no token.'],
+  'tokenwait.time_to_headers': ['seconds', 'First request byte to response headers.'],
+  'tokenwait.time_to_first_event': [
+    'seconds',
+    'First request byte to the first event of generation, even an empty one.',
+  ],
+  'tokenwait.time_to_first_output': ['seconds', 'First request byte to the first text, reasoning or tool call.'],
+  'tokenwait.time_to_first_answer': ['seconds', 'First request byte to the first text that is not reasoning.'],
+  'tokenwait.first_output': ['string', '`text`, `reasoning` or `tool_call`.'],
+  'tokenwait.phase.ingress': ['seconds', 'First request byte, to the request sent upstream.'],
+  'tokenwait.phase.tokenize': ['seconds', 'Sent, to response headers. Streams only.'],
+  'tokenwait.phase.handoff': ['seconds', 'What the other phases leave of the wait.'],
+  'tokenwait.phase.queue_wait': ['seconds', "In the scheduler's waiting queue."],
+  'tokenwait.phase.prefill': ['seconds', 'First scheduled, to first token.'],
+  'tokenwait.phase.decode': ['seconds', 'First token, to the end of the reply.'],
+  'tokenwait.phase.source': ['string', 'Of queue wait and prefill: `response`, `engine_span` or `estimated`.'],
+  'tokenwait.phase.unsplit': ['boolean', 'Queue wait and prefill are unknown, so `handoff` contains them.'],
+  'tokenwait.itl.mean': ['seconds', 'Decode time for each token after the first. Needs a token count.'],
+  'tokenwait.itl.p50': ['seconds', 'Median gap between chunks, within 2%. A chunk can hold several tokens.'],
+  'tokenwait.itl.p99': ['seconds', 'Likewise.'],
+  'tokenwait.itl.max': ['seconds', 'The longest gap between chunks.'],
+  'tokenwait.tokens_per_second': ['number', 'Of decode, for one sequence. Needs a token count.'],
+  'tokenwait.output_events': ['count', 'Events that held output. Not a token count.'],
+  'tokenwait.client_stall': ['seconds', 'Time in which the client did not read, so the stream was paused.'],
+  'tokenwait.prefix_cache.hit_ratio': ['share', "This request's cached share of its prompt."],
+  'tokenwait.observed': [
+    'string',
+    '`partly` where an event was too large or malformed, `no` where none could be read.',
+  ],
+} as const satisfies Table;
+
+const STATE = {
+  'tokenwait.scheduler.running': ['count', 'The most requests running, summed over engines.'],
+  'tokenwait.scheduler.waiting': ['count', 'The most requests waiting, summed over engines.'],
+  'tokenwait.scheduler.kv_cache_usage': ['share', 'The highest KV cache usage of any engine.'],
+  'tokenwait.scheduler.preemptions': ['count', 'Of any request, during this span.'],
+  'tokenwait.scheduler.sample_age': ['seconds', "From the newest sample used to the span's end."],
+  'tokenwait.gpu.utilization': ['share', 'The highest, of any of the GPUs.'],
+  'tokenwait.gpu.memory_bandwidth_utilization': ['share', 'How busy the memory interface was, not how full.'],
+  'tokenwait.gpu.tensor_utilization': ['share', 'The highest tensor or matrix core activity.'],
+  'tokenwait.gpu.sm_occupancy': ['share', 'The highest occupancy.'],
+  'tokenwait.gpu.sm_clock_mhz': ['number', 'The lowest core clock.'],
+  'tokenwait.gpu.memory_clock_mhz': ['number', 'The lowest memory clock.'],
+  'tokenwait.gpu.throttle_reasons': ['strings', 'Every reason seen that slows a busy GPU. Empty means none.'],
+  'tokenwait.gpu.sample_age': ['seconds', "From the readings' last change to the span's end."],
+} as const satisfies Table;
+
+const ENGINE_SPAN = {
+  'tokenwait.expanded': ['boolean', "Its parent is tokenwait's request span, which has the phases."],
+} as const satisfies Table;
+
+/** Every attribute that we write, by the heading of its reference section. */
+export const ATTRIBUTES: Record<string, Table> = {
+  'On the request span': REQUEST,
+  "On the request span and each phase, for that span's own interval": STATE,
+  'Standard attributes on the request span': STANDARD,
+  "On vLLM's own `llm_request` span": ENGINE_SPAN,
+};
+
+type All = typeof STANDARD & typeof REQUEST & typeof STATE & typeof ENGINE_SPAN;
+export type SpanAttributes = { -readonly [Name in keyof All]?: Types[All[Name][0]] };
+
+/** Unknown is absent: an exporter would write `undefined` as an empty value, and NaN as null. */
+export function known(attributes: SpanAttributes): SpanAttributes {
+  const kept: Record<string, unknown> = {};
+  for (const name in attributes) {
+    const value = attributes[name as keyof All];
+    if (typeof value === 'number' ? Number.isFinite(value) : value !== undefined) kept[name] = value;
+  }
+  return kept;
+}

@@ -1,0 +1,77 @@
+import { known, type SpanAttributes } from './attributes.ts';
+import { waitEndOf } from './phases.ts';
+import type { RequestRecord } from './record.ts';
+import type { Report } from './report.ts';
+import type { State } from './state.ts';
+
+/** The attributes that a report adds to its request span. */
+export function describeRequest({ record, state, phases }: Report): SpanAttributes {
+  const since = (at: number | undefined): number | undefined => (at === undefined ? undefined : at - record.startedAt);
+  const { inputTokens, cachedTokens, firstOutputAt, sentAt } = record;
+  const perToken = secondsPerToken(record);
+  const attributes: SpanAttributes = {
+    'tokenwait.outcome': record.outcome,
+    'tokenwait.ended_in':
+      record.outcome === 'ok' ? undefined : (phases.at(-1)?.name ?? (sentAt === undefined ? 'ingress' : 'upstream')),
+    'tokenwait.replica': record.replica,
+    'tokenwait.ttft': since(record.firstTokenAt),
+    'tokenwait.ttft_lower_bound': record.firstTokenAt === undefined ? since(waitEndOf(record)) : undefined,
+    'tokenwait.time_to_headers': since(record.headersAt),
+    'tokenwait.time_to_first_event': since(record.firstEventAt),
+    'tokenwait.time_to_first_output': since(firstOutputAt),
+    'tokenwait.time_to_first_answer': since(record.firstAnswerAt),
+    'tokenwait.phase.ingress': since(sentAt),
+    'tokenwait.phase.source': record.engine?.source,
+    'tokenwait.phase.unsplit': (!record.engine && phases.some(({ name }) => name === 'handoff')) || undefined,
+    'tokenwait.itl.mean': perToken,
+    'tokenwait.itl.p50': record.gaps?.p50,
+    'tokenwait.itl.p99': record.gaps?.p99,
+    'tokenwait.itl.max': record.gaps?.max,
+    'tokenwait.tokens_per_second': perToken ? 1 / perToken : undefined,
+    'tokenwait.client_stall': record.clientStall,
+    'tokenwait.prefix_cache.hit_ratio':
+      inputTokens && cachedTokens !== undefined ? Math.min(1, cachedTokens / inputTokens) : undefined,
+    'gen_ai.response.time_to_first_chunk':
+      firstOutputAt === undefined || sentAt === undefined ? undefined : firstOutputAt - sentAt,
+    'gen_ai.usage.input_tokens': inputTokens,
+    'gen_ai.usage.output_tokens': record.outputTokens,
+    'gen_ai.usage.cache_read.input_tokens': cachedTokens,
+    ...describeState(state),
+  };
+  for (const { name, from, to } of phases) attributes[`tokenwait.phase.${name}`] = to - from;
+  return known(attributes);
+}
+
+export function describePhase({ record }: Report, { name, state }: Report['phases'][number]): SpanAttributes {
+  return known({
+    'tokenwait.replica': record.replica,
+    'tokenwait.phase.source': name === 'queue_wait' || name === 'prefill' ? record.engine?.source : undefined,
+    'tokenwait.phase.unsplit': (name === 'handoff' && !record.engine) || undefined,
+    ...describeState(state),
+  });
+}
+
+/** Of one sequence, taking a request's sequences to be equally long. */
+export function secondsPerToken(record: RequestRecord): number | undefined {
+  const tokens = (record.outputTokens ?? 0) / (record.sequences ?? 1);
+  if (record.firstTokenAt === undefined || tokens < 2) return undefined;
+  return ((record.lastTokenAt ?? record.endedAt) - record.firstTokenAt) / (tokens - 1) || undefined;
+}
+
+function describeState({ scheduler, gpu }: State): SpanAttributes {
+  return {
+    'tokenwait.scheduler.running': scheduler?.running,
+    'tokenwait.scheduler.waiting': scheduler?.waiting,
+    'tokenwait.scheduler.kv_cache_usage': scheduler?.kvCacheUsage,
+    'tokenwait.scheduler.preemptions': scheduler?.preemptions,
+    'tokenwait.scheduler.sample_age': scheduler?.age,
+    'tokenwait.gpu.utilization': gpu?.utilization,
+    'tokenwait.gpu.memory_bandwidth_utilization': gpu?.memoryBandwidthUtilization,
+    'tokenwait.gpu.tensor_utilization': gpu?.tensorUtilization,
+    'tokenwait.gpu.sm_occupancy': gpu?.smOccupancy,
+    'tokenwait.gpu.sm_clock_mhz': gpu?.smClockMhz,
+    'tokenwait.gpu.memory_clock_mhz': gpu?.memoryClockMhz,
+    'tokenwait.gpu.throttle_reasons': gpu?.throttleReasons,
+    'tokenwait.gpu.sample_age': gpu?.age,
+  };
+}

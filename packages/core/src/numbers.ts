@@ -1,0 +1,32 @@
+export function clamp(value: number, low: number, high: number): number {
+  return Math.min(Math.max(value, low), high);
+}
+
+export function sum(values: Iterable<number>): number {
+  let total = 0;
+  for (const value of values) total += value;
+  return total;
+}
+
+/** By nearest rank. */
+export function quantile(values: readonly number[], share: number): number | undefined {
+  return Float64Array.from(values).sort()[Math.max(0, Math.ceil(share * values.length) - 1)];
+}
+
+export function median(values: readonly number[]): number | undefined {
+  return quantile(values, 0.5);
+}
+
+export function highest(values: Iterable<number | undefined>): number | undefined {
+  return pick(values, Math.max);
+}
+
+export function lowest(values: Iterable<number | undefined>): number | undefined {
+  return pick(values, Math.min);
+}
+
+function pick(values: Iterable<number | undefined>, choose: (a: number, b: number) => number): number | undefined {
+  let chosen: number | undefined;
+  for (const value of values) if (value !== undefined) chosen = choose(chosen ?? value, value);
+  return chosen;
+}

@@ -1,0 +1,63 @@
+import { clamp } from './numbers.ts';
+import type { EngineTiming, RequestRecord } from './record.ts';
+
+export const PHASES = ['ingress', 'tokenize', 'handoff', 'queue_wait', 'prefill', 'decode'] as const;
+export type PhaseName = (typeof PHASES)[number];
+
+export interface Phase {
+  name: PhaseName;
+  from: number;
+  to: number;
+}
+
+/** Our clock and the engine's may disagree by this much before we take its figures for another event's. */
+const TOLERANCE = 0.02;
+
+/** Joins the engine's durations to what we saw, and with them settles when the first token came. */
+export function withEngineTiming(record: RequestRecord, engine: EngineTiming): RequestRecord {
+  if (record.sentAt === undefined) return record;
+  const earliest = record.sentAt + engine.queue + engine.prefill;
+  const candidates = record.streamed
+    ? // An opening event with no output is the first token only if the engine could have had one by then.
+      [record.firstEventAt, record.firstOutputAt]
+    : [engine.decode === undefined ? undefined : record.endedAt - engine.decode];
+  const fits = (at: number | undefined): at is number => at !== undefined && at >= earliest - TOLERANCE;
+  const firstTokenAt = [record.firstTokenAt, ...candidates].filter(fits).sort((a, b) => a - b)[0];
+  if (firstTokenAt === undefined) return record;
+  return { ...record, engine, firstTokenAt: clamp(firstTokenAt, record.sentAt, record.endedAt) };
+}
+
+/** When the wait for a first token ended, with or without one. Unknown where a token may have come unseen. */
+export function waitEndOf(record: RequestRecord): number | undefined {
+  if (record.firstTokenAt !== undefined) return record.firstTokenAt;
+  return record.generates && record.streamed && !record.unobserved ? record.endedAt : undefined;
+}
+
+/** In order, with no gap or overlap, from the request's start to its end. Empty where nothing splits the request. */
+export function phasesOf(record: RequestRecord): Phase[] {
+  const { startedAt, sentAt, headersAt, firstTokenAt, endedAt, engine } = record;
+  if (sentAt === undefined) return record.generates ? [{ name: 'ingress', from: startedAt, to: endedAt }] : [];
+  const waitEnd = waitEndOf(record);
+  if (waitEnd === undefined) return [];
+
+  const phases: Phase[] = [];
+  let from = startedAt;
+  const add = (name: PhaseName, until: number): void => {
+    const to = clamp(until, from, endedAt);
+    phases.push({ name, from, to });
+    from = to;
+  };
+  const scheduledAt = waitEnd - (engine?.prefill ?? 0);
+  const queuedAt = scheduledAt - (engine?.queue ?? 0);
+  const accepted = firstTokenAt !== undefined || (headersAt !== undefined && record.outcome !== 'rejected');
+
+  add('ingress', sentAt);
+  // Headers can reach us after the engine has the request. Its own durations then win.
+  if (record.streamed) add('tokenize', accepted ? Math.min(headersAt ?? sentAt, queuedAt) : endedAt);
+  if (!accepted) return phases;
+  add('handoff', queuedAt);
+  if (engine) add('queue_wait', scheduledAt);
+  if (engine && (firstTokenAt !== undefined || engine.prefill > 0)) add('prefill', waitEnd);
+  if (firstTokenAt !== undefined) add('decode', endedAt);
+  return phases;
+}

@@ -1,0 +1,77 @@
+export type Outcome = 'ok' | 'client_closed' | 'upstream_error' | 'truncated' | 'timeout' | 'rejected';
+
+/** Durations in seconds. The engine's clock is not ours, so it never gives times. */
+export interface EngineTiming {
+  source: 'response' | 'engine_span' | 'estimated';
+  queue: number;
+  prefill: number;
+  decode?: number;
+}
+
+/** How much of a prompt had been served before, in bytes of its text. Each count includes the one above it. */
+export interface PromptReuse {
+  /** The longest prefix that this replica served. */
+  prefixHere: number;
+  /** The longest prefix that any replica served. */
+  prefixAnywhere: number;
+  /** Served at any position. */
+  seen: number;
+  /** Where the prompt parts from those before it. Message -1 is what precedes the messages: tools, instructions. */
+  partsAt?: { message: number; offset: number };
+}
+
+export interface Prompt {
+  /** Of text alone: no JSON keys, no media. */
+  bytes: number;
+  /** Set where the token count cannot be told from the text: media, token ids, several prompts. */
+  opaque?: boolean;
+  /** The server cuts the prompt to this many tokens. */
+  maxTokens?: number;
+  reuse?: PromptReuse;
+}
+
+export interface RequestId {
+  traceId: string;
+  spanId: string;
+}
+
+/** What is known of a request when it goes upstream. Times are seconds on one monotonic clock. */
+export interface RequestStart extends RequestId {
+  startedAt: number;
+  sentAt?: number;
+  replica?: string;
+  /** False on routes whose replies we do not read, such as embeddings. */
+  generates: boolean;
+  streamed: boolean;
+  model?: string;
+  tenant?: string;
+  /** Choices times prompts: how many sequences the engine runs for it. */
+  sequences?: number;
+  prompt?: Prompt;
+}
+
+/** Everything measured about one request. Unknown is absent. */
+export interface RequestRecord extends RequestStart {
+  headersAt?: number;
+  firstEventAt?: number;
+  firstTokenAt?: number;
+  firstOutputAt?: number;
+  firstAnswerAt?: number;
+  lastTokenAt?: number;
+  endedAt: number;
+  outcome: Outcome;
+  /** The reply could not be read, so a first token may have passed unseen. */
+  unobserved?: boolean;
+  engine?: EngineTiming;
+  inputTokens?: number;
+  cachedTokens?: number;
+  outputTokens?: number;
+  /** Gaps between chunks. A chunk can hold several tokens. */
+  gaps?: { p50: number; p99: number; max: number };
+  /** Seconds in which we stopped reading the upstream because the client was not reading us. */
+  clientStall?: number;
+}
+
+export function keyOf({ traceId, spanId }: RequestId): string {
+  return `${traceId}-${spanId}`;
+}

@@ -1,0 +1,55 @@
+/** The newest items of a stream, in order of time. Look-ups cost the same at any uptime. */
+export class Series<Item extends { at: number }> {
+  #items: Item[] = [];
+  readonly #limit: number;
+
+  constructor(limit: number) {
+    this.#limit = limit;
+  }
+
+  add(item: Item): void {
+    const last = this.last;
+    if (last && item.at < last.at) this.#items.splice(this.#countUpTo(item.at), 0, item);
+    else this.#items.push(item);
+    // Trimming in bulk keeps an add cheap.
+    if (this.#items.length > this.#limit * 1.25) this.#items = this.#items.slice(-this.#limit);
+  }
+
+  get first(): Item | undefined {
+    return this.#items[0];
+  }
+
+  get last(): Item | undefined {
+    return this.#items.at(-1);
+  }
+
+  /** The newest item at or before `time`. */
+  latest(time: number): Item | undefined {
+    return this.#items[this.#countUpTo(time) - 1];
+  }
+
+  /** The oldest item after `time`. */
+  next(time: number): Item | undefined {
+    return this.#items[this.#countUpTo(time)];
+  }
+
+  /** After `from`, up to and including `to`. */
+  between(from: number, to: number): Item[] {
+    return this.#items.slice(this.#countUpTo(from), this.#countUpTo(to));
+  }
+
+  #countUpTo(time: number): number {
+    return partitionPoint(this.#items, (item) => item.at <= time);
+  }
+}
+
+/** How many leading items pass `test`, where all that pass come before all that fail. */
+export function partitionPoint<Item>(items: readonly Item[], test: (item: Item) => boolean): number {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (test(items[middle] as Item)) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
