@@ -1,0 +1,153 @@
+import { ExportResultCode } from '@opentelemetry/core';
+import type { ReadableSpan, SpanExporter } from '@opentelemetry/sdk-trace-base';
+
+/** Spans that are exported or dropped together. */
+export interface Group {
+  spans: ReadableSpan[];
+  isRequest: boolean;
+  /** Slow or failed. A full queue drops these last. */
+  notable: boolean;
+}
+
+export interface ExportCounts {
+  exportedRequests: number;
+  droppedRequests: number;
+  /** Spans of no request of ours, such as vLLM's own. */
+  droppedOtherSpans: number;
+  failedExports: number;
+  queuedSpans: number;
+}
+
+export interface QueueOptions {
+  maxQueuedSpans?: number;
+  /** After this an export counts as failed, even if the exporter never answers. */
+  exportTimeoutMs?: number;
+}
+
+/** Larger batches stall the event loop for longer while they are encoded. */
+const BATCH_SPANS = 64;
+const BATCH_DELAY_MS = 200;
+const MAX_BACKOFF_MS = 5000;
+
+/** Batches whole requests for one exporter, and keeps them through an outage. The SDK's processor does neither. */
+export class ExportQueue {
+  readonly counts: ExportCounts = {
+    exportedRequests: 0,
+    droppedRequests: 0,
+    droppedOtherSpans: 0,
+    failedExports: 0,
+    queuedSpans: 0,
+  };
+  readonly #exporter: SpanExporter;
+  readonly #options: Required<QueueOptions>;
+  readonly #onResult: (error: Error | undefined) => void;
+  readonly #notable: Group[] = [];
+  readonly #ordinary: Group[] = [];
+  #timer: NodeJS.Timeout | undefined;
+  #exporting: Promise<boolean> | undefined;
+  #backoffMs = 0;
+  #closed = false;
+
+  constructor(exporter: SpanExporter, options: QueueOptions, onResult: (error: Error | undefined) => void) {
+    this.#exporter = exporter;
+    this.#options = {
+      maxQueuedSpans: options.maxQueuedSpans ?? 32_768,
+      exportTimeoutMs: options.exportTimeoutMs ?? 30_000,
+    };
+    this.#onResult = onResult;
+  }
+
+  add(group: Group): void {
+    this.#queueOf(group).push(group);
+    this.counts.queuedSpans += group.spans.length;
+    while (this.counts.queuedSpans > (this.#closed ? 0 : this.#options.maxQueuedSpans)) {
+      const oldest = this.#ordinary.shift() ?? this.#notable.shift();
+      if (!oldest) break;
+      this.#remove([oldest], 'dropped');
+    }
+    this.#schedule();
+  }
+
+  /** Exports until the queue is empty or an export fails. */
+  async flush(): Promise<void> {
+    while (this.counts.queuedSpans > 0 && (await this.#exportBatch()));
+  }
+
+  async shutdown(): Promise<void> {
+    await this.flush();
+    this.#closed = true;
+    clearTimeout(this.#timer);
+    this.#remove([...this.#notable.splice(0), ...this.#ordinary.splice(0)], 'dropped');
+    if (this.#backoffMs === 0) await this.#exporter.shutdown();
+  }
+
+  #schedule(): void {
+    if (this.#exporting || this.#closed || this.counts.queuedSpans === 0) return;
+    const delayMs = this.#backoffMs || (this.counts.queuedSpans >= BATCH_SPANS ? 0 : BATCH_DELAY_MS);
+    if (this.#timer && delayMs > 0) return;
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => void this.#exportBatch(), delayMs).unref();
+  }
+
+  #exportBatch(): Promise<boolean> {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    this.#exporting ??= this.#send(this.#takeBatch()).finally(() => {
+      this.#exporting = undefined;
+      this.#schedule();
+    });
+    return this.#exporting;
+  }
+
+  #takeBatch(): Group[] {
+    const batch: Group[] = [];
+    for (let spans = 0; spans < BATCH_SPANS; ) {
+      const group = this.#notable.shift() ?? this.#ordinary.shift();
+      if (!group) break;
+      batch.push(group);
+      spans += group.spans.length;
+    }
+    return batch;
+  }
+
+  /** Resolves to whether the batch has left the queue. */
+  async #send(batch: Group[]): Promise<boolean> {
+    const error = await this.#export(batch.flatMap((group) => group.spans));
+    const again = error !== undefined && !isRefusal(error);
+    if (error) this.counts.failedExports++;
+    if (again) for (const group of batch.toReversed()) this.#queueOf(group).unshift(group);
+    else this.#remove(batch, error ? 'dropped' : 'exported');
+    this.#backoffMs = again ? Math.min(MAX_BACKOFF_MS, this.#backoffMs * 2 || BATCH_DELAY_MS) : 0;
+    this.#onResult(error);
+    return !again;
+  }
+
+  #export(spans: ReadableSpan[]): Promise<Error | undefined> {
+    let timer: NodeJS.Timeout;
+    return new Promise<Error | undefined>((resolve) => {
+      timer = setTimeout(resolve, this.#options.exportTimeoutMs, new Error('no answer')).unref();
+      this.#exporter.export(spans, ({ code, error }) =>
+        resolve(code === ExportResultCode.SUCCESS ? undefined : (error ?? new Error('export failed'))),
+      );
+    })
+      .catch((thrown: unknown) => (thrown instanceof Error ? thrown : new Error('export failed')))
+      .finally(() => clearTimeout(timer));
+  }
+
+  #remove(groups: Group[], fate: 'exported' | 'dropped'): void {
+    for (const { spans, isRequest } of groups) {
+      this.counts.queuedSpans -= spans.length;
+      if (isRequest) this.counts[`${fate}Requests`]++;
+      else if (fate === 'dropped') this.counts.droppedOtherSpans += spans.length;
+    }
+  }
+
+  #queueOf(group: Group): Group[] {
+    return group.notable ? this.#notable : this.#ordinary;
+  }
+}
+
+/** The receiver objects to this very batch, so sending it again would block those behind it for ever. */
+function isRefusal(error: Error): boolean {
+  return 'code' in error && [400, 413, 422, 500].includes(error.code as number);
+}

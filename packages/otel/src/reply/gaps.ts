@@ -1,0 +1,31 @@
+import type { RequestRecord } from '@tokenwait/core';
+
+const BUCKET_RATIO = 1.04;
+const SMALLEST = 1e-6;
+
+/** The gaps between a stream's chunks, in a few hundred buckets at most however long it runs. */
+export class Gaps {
+  readonly #buckets = new Map<number, number>();
+  #count = 0;
+  #max = 0;
+
+  add(seconds: number): void {
+    const bucket = Math.round(Math.log(Math.max(seconds, SMALLEST)) / Math.log(BUCKET_RATIO));
+    this.#buckets.set(bucket, (this.#buckets.get(bucket) ?? 0) + 1);
+    this.#count++;
+    this.#max = Math.max(this.#max, seconds);
+  }
+
+  summary(): RequestRecord['gaps'] {
+    return this.#count === 0 ? undefined : { p50: this.#quantile(0.5), p99: this.#quantile(0.99), max: this.#max };
+  }
+
+  #quantile(share: number): number {
+    let rank = Math.ceil(share * this.#count);
+    for (const [bucket, count] of [...this.#buckets].sort(([a], [b]) => a - b)) {
+      rank -= count;
+      if (rank <= 0) return Math.min(BUCKET_RATIO ** bucket, this.#max);
+    }
+    return this.#max;
+  }
+}

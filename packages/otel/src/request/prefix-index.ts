@@ -1,0 +1,109 @@
+import { createHmac, randomBytes, randomFillSync } from 'node:crypto';
+import type { PromptReuse } from '@tokenwait/core';
+import type { PromptText } from './prompt-text.ts';
+
+/** A stretch of a prompt, cut where its content says, so that an edit moves no cut after it. */
+export interface Chunk {
+  message: number;
+  /** Bytes into its message. */
+  offset: number;
+  bytes: number;
+  content: Hash;
+  /** Of everything up to its end. */
+  prefix: Hash;
+}
+
+type Hash = readonly [slot: number, tag: number];
+
+const [MIN_CHUNK, MAX_CHUNK] = [64, 2048];
+/** A cut falls at one byte in 2^8. */
+const CUT_SHIFT = 32 - 8;
+/** Hashing runs on the event loop. This much is about 250,000 tokens and a few milliseconds. */
+const MAX_HASHED_BYTES = 1024 * 1024;
+const SLOTS = 1 << 20;
+
+/**
+ * Remembers which prompts were served, in 12 MiB and without their text. A new hash overwrites an old one's slot.
+ * The key is random for each index, and no hash leaves it.
+ */
+export class PrefixIndex {
+  readonly #key = randomBytes(32);
+  readonly #table = randomFillSync(new Int32Array(256));
+  readonly #contents = new Int32Array(SLOTS);
+  readonly #prefixes = new Int32Array(SLOTS);
+  /** For each prefix, a bit for each replica that served it. */
+  readonly #replicas = new Int32Array(SLOTS);
+
+  /** Prompts with different `scope` share no hash. */
+  chunk(body: Buffer, { pieces }: PromptText, scope: string): Chunk[] {
+    const seed = createHmac('sha256', this.#key).update(scope).digest();
+    const [seedA, seedB] = [seed.readInt32LE(0), seed.readInt32LE(4)];
+    const table = this.#table;
+    const chunks: Chunk[] = [];
+    let [a, b, gear, bytes, offset, budget] = [seedA, seedB, 0, 0, 0, MAX_HASHED_BYTES];
+    let prefix: Hash = [seedB, seedA];
+
+    for (const [index, { start, end, message }] of pieces.entries()) {
+      const stop = Math.min(end, start + budget);
+      const endsMessage = pieces[index + 1]?.message !== message;
+      budget -= stop - start;
+      for (let at = start; at < stop; at++) {
+        const random = table[body[at] as number] as number;
+        gear = ((gear << 1) + random) | 0;
+        a = Math.imul(a ^ (a >>> 15) ^ random, 0x85ebca6b);
+        b = Math.imul((b ^ (b >>> 13)) + random, 0xc2b2ae35);
+        bytes++;
+        const cuts = (bytes >= MIN_CHUNK && gear >>> CUT_SHIFT === 0) || bytes === MAX_CHUNK;
+        if (!cuts && !(endsMessage && at === end - 1)) continue;
+        prefix = [mix(prefix[0], a), mix(prefix[1], b)];
+        chunks.push({ message, offset, bytes, content: [mix(a, bytes), mix(b, bytes)], prefix });
+        offset += bytes;
+        a = seedA;
+        b = seedB;
+        bytes = 0;
+      }
+      if (budget === 0) break;
+      if (endsMessage) [offset, gear] = [0, 0];
+    }
+    return chunks;
+  }
+
+  lookUp(chunks: readonly Chunk[], replica: number): PromptReuse {
+    const reuse: PromptReuse = { prefixHere: 0, prefixAnywhere: 0, seen: 0 };
+    let bytes = 0;
+    for (const chunk of chunks) {
+      bytes += chunk.bytes;
+      const slot = slotOf(chunk.prefix);
+      if (this.#prefixes[slot] === chunk.prefix[1]) {
+        // A match vouches for all before it, even where those slots have been overwritten.
+        reuse.seen = reuse.prefixAnywhere = bytes;
+        reuse.partsAt = undefined;
+        if ((this.#replicas[slot] ?? 0) & (1 << replica)) reuse.prefixHere = bytes;
+        continue;
+      }
+      reuse.partsAt ??= { message: chunk.message, offset: chunk.offset };
+      if (this.#contents[slotOf(chunk.content)] === chunk.content[1]) reuse.seen += chunk.bytes;
+    }
+    return reuse;
+  }
+
+  remember(chunks: readonly Chunk[], replica: number): void {
+    for (const { content, prefix } of chunks) {
+      const slot = slotOf(prefix);
+      const others = this.#prefixes[slot] === prefix[1] ? (this.#replicas[slot] ?? 0) : 0;
+      this.#replicas[slot] = others | (1 << replica);
+      this.#prefixes[slot] = prefix[1];
+      this.#contents[slotOf(content)] = content[1];
+    }
+  }
+}
+
+function slotOf([slot]: Hash): number {
+  return slot & (SLOTS - 1);
+}
+
+function mix(state: number, value: number): number {
+  const once = Math.imul(Math.imul(state, 0x9e3779b1) ^ value ^ (value >>> 16), 0x85ebca6b);
+  const twice = Math.imul(once ^ (once >>> 13), 0xc2b2ae35);
+  return twice ^ (twice >>> 16);
+}
