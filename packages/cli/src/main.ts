@@ -1,0 +1,24 @@
+#!/usr/bin/env node
+import { ListenError } from '@tokenwait/proxy';
+import { Command } from 'commander';
+import manifest from '../../../package.json' with { type: 'json' };
+import { DEMO_SETTINGS, runDemo } from './demo-command.ts';
+import { runProxy } from './proxy-command.ts';
+import { addFlags } from './settings/flags.ts';
+import { PROXY_SETTINGS } from './settings/proxy-settings.ts';
+import { UsageError } from './settings/table.ts';
+import { plain } from './terminal.ts';
+
+const program = new Command('tokenwait').description(manifest.description).version(manifest.version);
+addFlags(program.command('proxy'), PROXY_SETTINGS).description('Trace every request to vLLM.').action(runProxy);
+addFlags(program.command('demo'), DEMO_SETTINGS).description('Watch it work on a simulated engine.').action(runDemo);
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (!(error instanceof UsageError || error instanceof ListenError)) throw error;
+  console.error(`tokenwait: ${error.message.split('\n').map(plain).join('\n')}`);
+  process.exitCode = 2;
+}
+// An exporter that is still retrying would keep the process alive.
+process.stdout.write('', () => process.exit());

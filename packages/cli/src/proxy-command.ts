@@ -1,0 +1,100 @@
+import { OTLPTraceExporter as JsonExporter } from '@opentelemetry/exporter-trace-otlp-http';
+import { OTLPTraceExporter as ProtobufExporter } from '@opentelemetry/exporter-trace-otlp-proto';
+import type { SpanExporter } from '@opentelemetry/sdk-trace-base';
+import type { Report } from '@tokenwait/core';
+import { type RunningProxy, startProxy } from '@tokenwait/proxy';
+import manifest from '../../../package.json' with { type: 'json' };
+import { fileProblem } from './file-problem.ts';
+import { openRecordFile } from './record-file.ts';
+import { PROXY_SETTINGS, type ProxySettings } from './settings/proxy-settings.ts';
+import { replicasOf } from './settings/replicas.ts';
+import { type Environment, type Flags, readSettings, UsageError, variableOf } from './settings/table.ts';
+import { slowLine } from './slow-line.ts';
+import { lineWriter } from './terminal.ts';
+
+export interface Output {
+  log(line: string): void;
+  /** `exported` is whether its spans go to an OTLP receiver. */
+  onReport(report: Report, exported: boolean): void;
+}
+
+/** Runs until SIGTERM or SIGINT has been handled. */
+export async function runProxy(flags: Flags): Promise<void> {
+  const [log, print] = [lineWriter(process.stderr), lineWriter(process.stdout)];
+  const proxy = await launchProxy(flags, process.env, {
+    log,
+    onReport: (report, exported) => void (report.slow && !exported && print(slowLine(report))),
+  });
+  await new Promise<void>((resolve) => {
+    let firstAt: number | undefined;
+    const stop = (): void => {
+      // npm passes on a signal that the whole process group got, so one Ctrl-C can arrive twice.
+      if (firstAt !== undefined && performance.now() - firstAt < 500) return;
+      const { inFlight } = proxy.status();
+      if (firstAt === undefined && inFlight > 0)
+        log(`Waiting for ${inFlight} open requests. Signal again to cut them.`);
+      firstAt ??= performance.now();
+      resolve(proxy.close());
+    };
+    process.on('SIGTERM', stop).on('SIGINT', stop);
+  });
+  for (const [name, { droppedRequests }] of Object.entries(proxy.status().exporters)) {
+    if (droppedRequests > 0) log(`${name}: the spans of ${droppedRequests} requests could not be exported.`);
+  }
+}
+
+export async function launchProxy(flags: Flags, env: Environment, { log, onReport }: Output): Promise<RunningProxy> {
+  const settings = readSettings(PROXY_SETTINGS, flags, env);
+  const upstreams = replicasOf(settings);
+  const exporters = await exportersOf(settings, env, log);
+  const declared = Object.keys(PROXY_SETTINGS).map(variableOf);
+  // No error, because Kubernetes sets such variables for a service named tokenwait.
+  for (const name of Object.keys(env)) {
+    if (/^TOKENWAIT_(?!SERVICE_|PORT_)/.test(name) && !declared.includes(name))
+      log(`${name} is not a setting: see --help.`);
+  }
+  return startProxy({
+    upstreams,
+    host: settings.host,
+    port: settings.port,
+    adminHost: settings.adminHost,
+    adminPort: settings.adminPort,
+    connectTimeoutMs: settings.connectTimeout,
+    headersTimeoutMs: settings.headersTimeout,
+    idleTimeoutMs: settings.idleTimeout,
+    drainTimeoutMs: settings.drainTimeout,
+    maxBodyBytes: settings.maxBodySize,
+    maxHeldBodyBytes: Math.max(settings.maxHeldBodies, settings.maxBodySize),
+    injectUsage: settings.injectUsage,
+    version: manifest.version,
+    telemetry: {
+      exporters,
+      ttftTarget: settings.ttftTarget / 1000,
+      onReport: (report) => onReport(report, 'otlp' in exporters),
+    },
+    log,
+  });
+}
+
+async function exportersOf(
+  settings: ProxySettings,
+  env: Environment,
+  log: Output['log'],
+): Promise<Record<string, SpanExporter>> {
+  const { otlpEndpoint: url, otlpProtocol, record } = settings;
+  const exporters: Record<string, SpanExporter> = {};
+  const disabled =
+    /^\s*true\s*$/i.test(env.OTEL_SDK_DISABLED ?? '') || /^\s*none\s*$/i.test(env.OTEL_TRACES_EXPORTER ?? '');
+  if (url && !disabled) {
+    exporters.otlp = new (otlpProtocol === 'http/json' ? JsonExporter : ProtobufExporter)({ url: url.href });
+    log(`Sending spans to ${url.origin}${url.pathname} as ${otlpProtocol}`);
+    if (url.port === '4317') log('Port 4317 is usually gRPC, which tokenwait does not send. OTLP/HTTP is on 4318.');
+  } else if (url) log('OTEL_SDK_DISABLED or OTEL_TRACES_EXPORTER turns the OTLP export off.');
+  else log('No OTLP endpoint, so slow requests are printed here. For traces, set OTEL_EXPORTER_OTLP_ENDPOINT.');
+  if (record !== undefined) {
+    exporters.record = await openRecordFile(record).catch((error: unknown) => {
+      throw new UsageError(`--record: ${fileProblem(record, error)}`);
+    });
+  }
+  return exporters;
+}

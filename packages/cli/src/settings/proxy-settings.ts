@@ -1,0 +1,95 @@
+import { parseGpuSelector } from '@tokenwait/signals';
+import type { Table, Values } from './table.ts';
+import * as value from './values.ts';
+
+const LIST = /[\s,]+/;
+
+/** The one declaration of each setting. Flags, variables, `--help` and docs/settings.md come from it. */
+export const PROXY_SETTINGS = {
+  upstream: {
+    takes: 'URL',
+    parse: value.upstreamUrl,
+    separator: LIST,
+    doc: 'The vLLM server. Required. Up to 32 are taken in turn.',
+  },
+  replica: {
+    takes: 'NAME',
+    parse: value.name,
+    separator: /,/,
+    doc: "A name for each upstream, in order. By default its host and port, with this machine's name for loopback.",
+  },
+  upstreamCa: { takes: 'FILE', parse: value.path, doc: 'PEM certificates to trust for HTTPS upstreams.' },
+  gpuMetrics: {
+    takes: 'SOURCE',
+    parse: value.gpuSource,
+    separator: LIST,
+    doc: "For each upstream, in order: the URL of dcgm-exporter or AMD's exporter, `nvidia-smi` or `none`.",
+  },
+  gpus: {
+    takes: 'SELECTOR',
+    parse: parseGpuSelector,
+    separator: /;/,
+    doc: 'For each upstream, in order: its GPUs, as in `0,1` or `pod=vllm-0`. In a variable, put `;` between upstreams.',
+  },
+  host: { takes: 'ADDRESS', parse: value.host, default: '127.0.0.1', doc: 'Where clients connect.' },
+  port: { takes: 'PORT', parse: value.port, default: '8080', doc: 'The port for clients.' },
+  adminHost: { takes: 'ADDRESS', parse: value.host, default: '127.0.0.1', doc: 'Where the admin port listens.' },
+  adminPort: { takes: 'PORT', parse: value.port, default: '8081', doc: "Health, status and vLLM's own spans." },
+  otlpEndpoint: {
+    takes: 'URL',
+    parse: value.otlpBase,
+    variables: {
+      OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: (text) => value.httpUrl(text, 'http://localhost:4318/v1/traces'),
+      OTEL_EXPORTER_OTLP_ENDPOINT: undefined,
+    },
+    doc: 'An OTLP/HTTP receiver. Without one, each slow request gets a line on standard output.',
+  },
+  otlpProtocol: {
+    takes: 'PROTOCOL',
+    parse: value.otlpProtocol,
+    default: 'http/protobuf',
+    variables: { OTEL_EXPORTER_OTLP_TRACES_PROTOCOL: undefined, OTEL_EXPORTER_OTLP_PROTOCOL: undefined },
+    doc: '`http/protobuf` or `http/json`.',
+  },
+  record: { takes: 'FILE', parse: value.path, doc: 'Append spans to this file, as OTLP JSON lines.' },
+  ttftTarget: { takes: 'DURATION', parse: value.milliseconds, default: '500ms', doc: 'A request over this is slow.' },
+  injectUsage: {
+    parse: value.onOff,
+    default: 'true',
+    doc: 'Ask vLLM for the usage event of every stream, and hide it from clients that did not ask.',
+  },
+  scrapeInterval: {
+    takes: 'DURATION',
+    parse: value.milliseconds,
+    default: '250ms',
+    doc: "Between reads of vLLM's `/metrics`. It grows while they are slow.",
+  },
+  connectTimeout: { takes: 'DURATION', parse: value.milliseconds, default: '10s', doc: 'For a connection upstream.' },
+  headersTimeout: {
+    takes: 'DURATION',
+    parse: value.milliseconds,
+    default: '1h',
+    doc: 'For response headers. Without a stream, they come only after the whole generation.',
+  },
+  idleTimeout: {
+    takes: 'DURATION',
+    parse: value.milliseconds,
+    default: '30m',
+    doc: 'For a reply that stands still. A queued stream is silent until its first token.',
+  },
+  drainTimeout: {
+    takes: 'DURATION',
+    parse: value.milliseconds,
+    default: '10m',
+    doc: 'For open requests to finish after SIGTERM.',
+  },
+  maxBodySize: { takes: 'SIZE', parse: value.byteSize, default: '64MiB', doc: 'Of one request. Larger ones get 413.' },
+  maxHeldBodies: {
+    takes: 'SIZE',
+    parse: value.byteSize,
+    default: '1GiB',
+    doc: 'Of all inference requests that await response headers. Further ones get 503.',
+  },
+} satisfies Table;
+
+export type ProxySettings = Values<typeof PROXY_SETTINGS>;

@@ -1,0 +1,67 @@
+import { readFileSync } from 'node:fs';
+import { hostname } from 'node:os';
+import type { ReplicaOptions } from '@tokenwait/otel';
+import { fileProblem } from '../file-problem.ts';
+import type { ProxySettings } from './proxy-settings.ts';
+import { flagOf, UsageError } from './table.ts';
+
+/** The prefix index keeps one bit for each. */
+const MAX_UPSTREAMS = 32;
+
+const isLoopback = (url: URL): boolean => /^(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])$/.test(url.hostname);
+
+/** Pairs each upstream with the settings that are given once for each. */
+export function replicasOf(settings: ProxySettings): ReplicaOptions[] {
+  const problems = problemsOf(settings);
+  if (problems.length > 0) throw new UsageError(...problems);
+  const ca = settings.upstreamCa === undefined ? undefined : readCertificates(settings.upstreamCa);
+  const replicas = settings.upstream.map((url, index) => {
+    const source = settings.gpuMetrics[index] ?? 'none';
+    // Every sidecar's upstream is localhost, which would give a whole fleet one name.
+    const host = isLoopback(url) ? url.host.replace(url.hostname, hostname()) : url.host;
+    return {
+      name: settings.replica[index] ?? host + url.pathname.replace(/\/$/, ''),
+      url,
+      ca,
+      scrapeIntervalMs: settings.scrapeInterval,
+      gpu: source === 'none' ? undefined : { source, select: settings.gpus[index] },
+    };
+  });
+  if (new Set(replicas.map(({ name }) => name)).size < replicas.length) {
+    throw new UsageError('Two upstreams have the same name. Give each --upstream once, and each its own --replica.');
+  }
+  return replicas;
+}
+
+function problemsOf(settings: ProxySettings): string[] {
+  const { length } = settings.upstream;
+  if (length === 0) return ['--upstream is missing. Try --upstream http://localhost:8000, or run "tokenwait demo".'];
+  const problems =
+    length > MAX_UPSTREAMS ? [`--upstream: at most ${MAX_UPSTREAMS}. Run a proxy beside each replica.`] : [];
+  for (const name of ['replica', 'gpuMetrics', 'gpus'] as const) {
+    const given = settings[name].length;
+    if (given > 0 && given !== length)
+      problems.push(`${flagOf(name)}: ${given} given, for ${length} --upstream. Give one for each.`);
+  }
+  if (settings.gpus.length > 0 && settings.gpuMetrics.length === 0) problems.push('--gpus needs --gpu-metrics.');
+  const isOurs = (url: URL | undefined, port: number): boolean => !!url && isLoopback(url) && url.port === String(port);
+  if (settings.upstream.some((url) => isOurs(url, settings.port))) {
+    problems.push(`--upstream: port ${settings.port} is the proxy's own. Give the proxy another with --port.`);
+  }
+  if (isOurs(settings.otlpEndpoint, settings.adminPort)) {
+    problems.push("--otlp-endpoint is the proxy's own admin port. Only vLLM should send spans there.");
+  }
+  return problems;
+}
+
+function readCertificates(path: string): string {
+  let pem: string;
+  try {
+    pem = readFileSync(path, 'utf8');
+  } catch (error) {
+    throw new UsageError(`--upstream-ca: ${fileProblem(path, error)}`);
+  }
+  if (!pem.includes('-----BEGIN CERTIFICATE-----'))
+    throw new UsageError(`--upstream-ca: ${path} holds no PEM certificate.`);
+  return pem.replace(/^\uFEFF/, '');
+}

@@ -1,0 +1,42 @@
+import { promisify } from 'node:util';
+import { gunzip } from 'node:zlib';
+import type { ReadableSpan } from '@opentelemetry/sdk-trace-base';
+import Fastify, { type FastifyInstance } from 'fastify';
+import { decodeProtobuf } from './otlp-schema.ts';
+import { readableSpans } from './otlp-spans.ts';
+
+export interface AdminContext {
+  isReady(): boolean;
+  status(): object;
+  onSpans(spans: ReadableSpan[]): void;
+}
+
+/** After inflating. vLLM's largest batch is well under 1 MiB. */
+const MAX_OTLP_BYTES = 8 * 1024 * 1024;
+const [PROTOBUF, JSON_TYPE] = ['application/x-protobuf', 'application/json'];
+const inflate = promisify(gunzip);
+
+export function adminServer(context: AdminContext): FastifyInstance {
+  const app = Fastify({ bodyLimit: MAX_OTLP_BYTES, requestTimeout: 60_000, forceCloseConnections: true });
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser([PROTOBUF, JSON_TYPE], { parseAs: 'buffer' }, (_request, body, done) => done(null, body));
+
+  app.get('/healthz', () => 'ok\n');
+  app.get('/readyz', (_request, reply) => (context.isReady() ? 'ready\n' : reply.code(503).send('draining\n')));
+  app.get('/status', () => context.status());
+
+  app.post<{ Body?: Buffer }>('/v1/traces', async ({ headers, body = Buffer.alloc(0) }, reply) => {
+    const isJson = headers['content-type']?.toLowerCase().startsWith(JSON_TYPE) === true;
+    try {
+      const bytes =
+        headers['content-encoding'] === 'gzip' ? await inflate(body, { maxOutputLength: MAX_OTLP_BYTES }) : body;
+      context.onSpans(readableSpans(isJson ? JSON.parse(new TextDecoder().decode(bytes)) : decodeProtobuf(bytes)));
+    } catch (error) {
+      return error instanceof Error && 'code' in error && error.code === 'ERR_BUFFER_TOO_LARGE'
+        ? reply.code(413).send({ message: `The message is larger than ${MAX_OTLP_BYTES} bytes once inflated.` })
+        : reply.code(400).send({ message: `The body is not an OTLP trace export in ${isJson ? 'JSON' : 'protobuf'}.` });
+    }
+    return reply.type(isJson ? JSON_TYPE : PROTOBUF).send(isJson ? '{}' : Buffer.alloc(0));
+  });
+  return app;
+}

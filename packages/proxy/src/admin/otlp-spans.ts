@@ -1,0 +1,112 @@
+import { type Attributes, type HrTime, type SpanContext, TraceFlags } from '@opentelemetry/api';
+import { hrTimeDuration, TraceState } from '@opentelemetry/core';
+import { resourceFromAttributes } from '@opentelemetry/resources';
+import type { ReadableSpan } from '@opentelemetry/sdk-trace-base';
+
+type Id = string | Uint8Array;
+type Nanos = string | number;
+type KeyValue = { key: string; value?: AnyValue };
+type Attributed = { attributes?: KeyValue[] };
+type Linked = { traceId?: Id; spanId?: Id; traceState?: string };
+
+interface AnyValue {
+  stringValue?: string;
+  boolValue?: boolean;
+  intValue?: string | number;
+  doubleValue?: number;
+  bytesValue?: Id;
+  arrayValue?: { values?: AnyValue[] };
+  kvlistValue?: { values?: KeyValue[] };
+}
+
+interface Span extends Attributed, Linked {
+  parentSpanId?: Id;
+  name?: string;
+  kind?: number;
+  startTimeUnixNano?: Nanos;
+  endTimeUnixNano?: Nanos;
+  events?: (Attributed & { name?: string; timeUnixNano?: Nanos })[];
+  links?: (Attributed & Linked)[];
+  status?: { code?: number; message?: string };
+  droppedAttributesCount?: number;
+  droppedEventsCount?: number;
+  droppedLinksCount?: number;
+}
+
+interface Request {
+  resourceSpans?: {
+    resource?: Attributed;
+    schemaUrl?: string;
+    scopeSpans?: { scope?: { name?: string; version?: string }; schemaUrl?: string; spans?: Span[] }[];
+  }[];
+}
+
+/** An OTLP export request as spans that an exporter takes. Throws on any other shape. */
+export function readableSpans(request: unknown): ReadableSpan[] {
+  return ((request as Request).resourceSpans ?? []).flatMap((group) => {
+    const resource = resourceFromAttributes(attributesOf(group.resource?.attributes), { schemaUrl: group.schemaUrl });
+    return (group.scopeSpans ?? []).flatMap(({ scope, schemaUrl, spans = [] }) => {
+      const instrumentationScope = { name: String(scope?.name ?? ''), version: scope?.version?.toString(), schemaUrl };
+      return spans.map((span) => ({ ...readSpan(span), resource, instrumentationScope }));
+    });
+  });
+}
+
+function readSpan(span: Span): Omit<ReadableSpan, 'resource' | 'instrumentationScope'> {
+  const context = contextOf(span);
+  const [startTime, endTime] = [timeOf(span.startTimeUnixNano), timeOf(span.endTimeUnixNano)];
+  return {
+    name: String(span.name ?? ''),
+    // OTLP counts kinds from 1, the API from 0.
+    kind: Math.max(0, (Number(span.kind) || 0) - 1),
+    spanContext: () => context,
+    parentSpanContext: span.parentSpanId?.length
+      ? contextOf({ traceId: span.traceId, spanId: span.parentSpanId })
+      : undefined,
+    startTime,
+    endTime,
+    duration: hrTimeDuration(startTime, endTime),
+    ended: true,
+    status: { code: Number(span.status?.code) || 0, message: span.status?.message?.toString() },
+    attributes: attributesOf(span.attributes),
+    events: (span.events ?? []).map((event) => ({
+      name: String(event.name ?? ''),
+      time: timeOf(event.timeUnixNano),
+      attributes: attributesOf(event.attributes),
+    })),
+    links: (span.links ?? []).map((link) => ({ context: contextOf(link), attributes: attributesOf(link.attributes) })),
+    droppedAttributesCount: Number(span.droppedAttributesCount) || 0,
+    droppedEventsCount: Number(span.droppedEventsCount) || 0,
+    droppedLinksCount: Number(span.droppedLinksCount) || 0,
+  };
+}
+
+function contextOf({ traceId, spanId, traceState }: Linked): SpanContext {
+  return {
+    traceId: hexOf(traceId, 32),
+    spanId: hexOf(spanId, 16),
+    traceFlags: TraceFlags.SAMPLED,
+    traceState: traceState ? new TraceState(traceState) : undefined,
+  };
+}
+
+function hexOf(id: Id | undefined, digits: number): string {
+  const hex = id instanceof Uint8Array ? Buffer.from(id).toString('hex') : (id ?? '').toLowerCase();
+  if (hex.length !== digits || /[^0-9a-f]/.test(hex)) throw new Error('not an id');
+  return hex;
+}
+
+function timeOf(nanos: Nanos = 0): HrTime {
+  return [Number(BigInt(nanos) / 1_000_000_000n), Number(BigInt(nanos) % 1_000_000_000n)];
+}
+
+function attributesOf(pairs: KeyValue[] = []): Attributes {
+  return Object.fromEntries(pairs.map(({ key, value }) => [key, plainValue(value)])) as Attributes;
+}
+
+function plainValue(value: AnyValue = {}): unknown {
+  if (value.intValue !== undefined) return Number(value.intValue);
+  if (value.arrayValue) return (value.arrayValue.values ?? []).map(plainValue);
+  if (value.kvlistValue) return attributesOf(value.kvlistValue.values);
+  return value.stringValue ?? value.boolValue ?? value.doubleValue ?? value.bytesValue;
+}

@@ -1,0 +1,61 @@
+import type { Notice, Report } from '@tokenwait/core';
+
+/** Says what each server offers and which flag would give more, once for each finding. */
+export class Advice {
+  readonly #said = new Set<string>();
+  readonly #log: (line: string) => void;
+  readonly #injectUsage: boolean;
+  /** Known once the admin port listens. */
+  adminUrl = '';
+
+  constructor(log: (line: string) => void, injectUsage: boolean) {
+    this.#log = log;
+    this.#injectUsage = injectUsage;
+  }
+
+  atStart(): void {
+    this.#log(
+      'Exact queue and prefill times need vLLM started with --enable-per-request-metrics, and cache hits need ' +
+        '--enable-prompt-tokens-details. The first replies will show whether it was.',
+    );
+  }
+
+  onReport({ record }: Report): void {
+    const { replica, engine, inputTokens, cachedTokens } = record;
+    if (replica === undefined || !record.generates || record.outcome !== 'ok' || record.unobserved) return;
+    if (engine?.source === 'response') this.#once(replica, 'exact queue and prefill times come with its replies.');
+    else if (inputTokens === undefined && record.streamed && !this.#injectUsage) {
+      this.#once(replica, 'a stream had no usage event, so no timings or token counts. --inject-usage asks for it.');
+    } else if (engine?.source !== 'engine_span') {
+      this.#once(
+        replica,
+        'a reply had no timings, and no span came from vLLM, so its queue and prefill times are not exact. For chat, ' +
+          'completions and responses, start vLLM (0.25 or newer) with --enable-per-request-metrics. For /v1/messages, ' +
+          `n > 1 or an older vLLM (from 0.10.2), ${this.#howToSendSpans()}`,
+      );
+    }
+    if (inputTokens === undefined) return;
+    this.#once(
+      replica,
+      cachedTokens === undefined
+        ? 'a reply had no count of cached tokens. For cache hits, start vLLM with --enable-prompt-tokens-details.'
+        : 'counts of cached tokens come with its replies.',
+    );
+  }
+
+  onNotice({ replica, kind }: Notice): void {
+    if (kind === 'engine_spans_arriving') this.#once(replica, "vLLM's own spans are arriving, and give exact timings.");
+    if (kind === 'engine_spans_missing') this.#once(replica, "vLLM's own spans are not arriving.");
+  }
+
+  #howToSendSpans(): string {
+    return `start it with OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf and --otlp-traces-endpoint ${this.adminUrl}/v1/traces`;
+  }
+
+  #once(replica: string, finding: string): void {
+    const line = `${replica}: ${finding}`;
+    if (this.#said.has(line)) return;
+    this.#said.add(line);
+    this.#log(line);
+  }
+}

@@ -1,0 +1,2 @@
+export type { ProxyOptions } from './options.ts';
+export { ListenError, type RunningProxy, startProxy } from './proxy.ts';

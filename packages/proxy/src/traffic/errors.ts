@@ -1,0 +1,48 @@
+import type { ServerResponse } from 'node:http';
+import type { Ending } from '@tokenwait/otel';
+
+type Failure = Extract<Ending, { errorType: string }>;
+
+/** Every error that the proxy itself gives. The key is the reply's `code` and the span's `error.type`. */
+const ERRORS = {
+  bad_request: ['rejected', 400, 'The request line or a header cannot be forwarded.'],
+  body_too_large: ['rejected', 413, 'The request body is larger than --max-body-size.'],
+  too_many_bodies: ['rejected', 503, 'The request bodies in flight are larger than --max-held-bodies. Try again.'],
+  upstream_unreachable: ['upstream_error', 502, 'No upstream accepted a connection.'],
+  upstream_failed: ['upstream_error', 502, 'The upstream closed the connection or sent no valid reply.'],
+  connect_timeout: ['timeout', 504, 'No upstream accepted a connection within --connect-timeout.'],
+  headers_timeout: ['timeout', 504, 'The upstream sent no response headers within --headers-timeout.'],
+  idle_timeout: ['timeout', 504, 'The reply stood still for longer than --idle-timeout.'],
+  drain_timeout: ['truncated', 503, 'The proxy shut down, and the request outlasted --drain-timeout.'],
+} as const satisfies Record<string, readonly [Failure['kind'], number, string]>;
+
+export type ErrorCode = keyof typeof ERRORS;
+
+const OF_UNDICI: Record<string, ErrorCode> = {
+  UND_ERR_CONNECT_TIMEOUT: 'connect_timeout',
+  UND_ERR_HEADERS_TIMEOUT: 'headers_timeout',
+  UND_ERR_BODY_TIMEOUT: 'idle_timeout',
+  UND_ERR_INVALID_ARG: 'bad_request',
+  UND_ERR_NOT_SUPPORTED: 'bad_request',
+};
+
+export function systemCodeOf(error: Error): string {
+  return 'code' in error && typeof error.code === 'string' ? error.code : error.name;
+}
+
+export function errorCodeOf(error: Error, connected: boolean): ErrorCode {
+  return OF_UNDICI[systemCodeOf(error)] ?? (connected ? 'upstream_failed' : 'upstream_unreachable');
+}
+
+export function endingOf(code: ErrorCode, replyStarted: boolean): Failure {
+  const [kind, status] = ERRORS[code];
+  return { kind: replyStarted && kind === 'upstream_error' ? 'truncated' : kind, errorType: code, status };
+}
+
+/** In OpenAI's shape. */
+export function sendError(response: ServerResponse, code: ErrorCode): void {
+  const [, status, message] = ERRORS[code];
+  const body = JSON.stringify({ error: { message: `tokenwait: ${message}`, type: 'proxy_error', param: null, code } });
+  response.writeHead(status, { 'content-type': 'application/json', 'content-length': Buffer.byteLength(body) });
+  response.end(body);
+}

@@ -1,0 +1,132 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Duplex } from 'node:stream';
+import { askForUsage, type Ending, indexBody, inferenceRoute } from '@tokenwait/otel';
+import type { ProxyOptions } from '../options.ts';
+import { type ErrorCode, endingOf, sendError } from './errors.ts';
+import { headOf, nextHop, type RawHeaders } from './headers.ts';
+import { Relay } from './relay.ts';
+import { type Traced, type Tracing, traceRequest } from './request-span.ts';
+import { type Outgoing, send } from './send.ts';
+import { type BodyBudget, Upload } from './upload.ts';
+import type { Rotation } from './upstream.ts';
+
+export interface ExchangeContext {
+  options: ProxyOptions;
+  rotation: Rotation;
+  tracing: Tracing;
+  budget: BodyBudget;
+  onFinished(exchange: Exchange): void;
+}
+
+/** A body that one of these vouches for must not be edited. */
+const DIGESTS = ['content-digest', 'content-md5', 'digest', 'x-amz-content-sha256'];
+
+/** One request and its reply. Every way that it can end leads to `#finish`, once. */
+export class Exchange {
+  readonly #context: ExchangeContext;
+  readonly #request: IncomingMessage;
+  readonly #response: ServerResponse;
+  readonly #upload: Upload;
+  readonly #target: string;
+  #traced: Traced | undefined;
+  #relay: Relay | undefined;
+  #cancel: (() => void) | undefined;
+  #tunnelled = false;
+  #finished = false;
+
+  constructor(context: ExchangeContext, request: IncomingMessage, response: ServerResponse) {
+    this.#context = context;
+    this.#request = request;
+    this.#response = response;
+    this.#upload = new Upload(request, context.budget, (code) => this.fail(code));
+    // A target in absolute form loses its host: no request chooses the upstream.
+    this.#target = (request.url ?? '/').replace(/^https?:\/\/[^/?]*\/?/i, '/');
+  }
+
+  start(upgrade?: string): void {
+    const [request, upload] = [this.#request, this.#upload];
+    const route = inferenceRoute(request.method ?? '', this.#target);
+    if (route) this.#traced = traceRequest(this.#context.tracing, request, route);
+    // A pipelined reply has no socket until its turn, and would never hear that the client left.
+    (this.#response.socket ? this.#response : request.socket).once('close', () =>
+      this.#finish({ kind: 'client_closed' }),
+    );
+
+    if (upload.announcedTooLarge) this.fail('body_too_large');
+    else if (!upload.exists) this.#send({ upgrade }, {}, false);
+    else if (route && !/^multipart\//i.test(request.headers['content-type'] ?? '')) {
+      upload.hold((bytes) => this.#sendWhole(bytes, route.dialect === 'chat' || route.dialect === 'completions'));
+    } else this.#send({ body: upload }, {}, false);
+  }
+
+  fail(code: ErrorCode): void {
+    if (this.#finished) return;
+    this.#finish(endingOf(code, this.#relay !== undefined));
+    if (this.#relay) this.#relay.breakOff();
+    else if (this.#tunnelled || this.#response.headersSent) this.#request.socket.destroy();
+    else sendError(this.#response, code);
+  }
+
+  #sendWhole(bytes: Buffer, hasUsageOption: boolean): void {
+    const body = indexBody(bytes);
+    this.#traced?.span.setAttribute('http.request.body.size', bytes.length);
+    if (body) this.#traced?.observation.requestBody(body);
+    const editable =
+      hasUsageOption && this.#context.options.injectUsage && !DIGESTS.some((name) => this.#request.headers[name]);
+    const edited = body && editable ? askForUsage(body) : undefined;
+    // undici sets the length.
+    this.#send({ body: edited ?? [bytes] }, { 'content-length': undefined }, edited !== undefined);
+  }
+
+  #send(content: Pick<Outgoing, 'body' | 'upgrade'>, changes: Record<string, undefined>, askedForUsage: boolean): void {
+    const { options, rotation } = this.#context;
+    const { span, observation, headers: traceHeaders } = this.#traced ?? {};
+    const headers = nextHop(this.#request.rawHeaders, {
+      host: undefined,
+      expect: undefined,
+      ...traceHeaders,
+      ...changes,
+    });
+    const onFailure = (code: ErrorCode): void => this.fail(code);
+    this.#cancel = send(
+      rotation,
+      { method: this.#request.method ?? 'GET', target: this.#target, headers, ...content },
+      {
+        onAttempt(upstream, resends) {
+          observation?.routed(upstream.replica);
+          if (resends > 0) span?.setAttribute('http.request.resend_count', resends);
+        },
+        onSent: () => observation?.sent(),
+        onHead: (head) => {
+          this.#upload.release();
+          const { idleTimeoutMs } = options;
+          this.#relay = new Relay(this.#response, head, { observation, askedForUsage, idleTimeoutMs, onFailure });
+        },
+        onUpgrade: (replyHeaders, socket) => this.#tunnel(replyHeaders, socket),
+        onData: (chunk) => this.#relay?.push(chunk),
+        onEnd: () => this.#relay?.end(() => this.#finish({ kind: 'complete' })),
+        onFailure,
+      },
+    );
+  }
+
+  #tunnel(headers: RawHeaders, upstream: Duplex): void {
+    const client = this.#request.socket;
+    this.#tunnelled = true;
+    this.#cancel = () => upstream.end(() => upstream.destroy());
+    client.write(headOf('HTTP/1.1 101 Switching Protocols', headers));
+    upstream.on('error', () => client.destroy());
+    upstream.on('close', () => client.destroySoon());
+    client.pipe(upstream).pipe(client);
+  }
+
+  #finish(ending: Ending): void {
+    if (this.#finished) return;
+    this.#finished = true;
+    this.#cancel?.();
+    this.#relay?.dispose();
+    this.#upload.discard();
+    this.#traced?.observation.end(ending);
+    this.#context.onFinished(this);
+  }
+}

@@ -1,0 +1,117 @@
+import type { ServerResponse } from 'node:http';
+import type { Transform } from 'node:stream';
+import { createBrotliDecompress, createUnzip } from 'node:zlib';
+import { isEventStream, now, type Observation, UsageHider } from '@tokenwait/otel';
+import type { ErrorCode } from './errors.ts';
+import { nextHop } from './headers.ts';
+import type { ReplyHead } from './send.ts';
+
+export interface RelayOptions {
+  observation: Observation | undefined;
+  askedForUsage: boolean;
+  idleTimeoutMs: number;
+  onFailure(code: ErrorCode): void;
+}
+
+const INFLATERS = new Map<string, () => Transform>([
+  ['gzip', createUnzip],
+  ['deflate', createUnzip],
+  ['br', createBrotliDecompress],
+]);
+const LINGER_MS = 30_000;
+
+/** Passes one reply to the client, each read at once, and no faster than the client takes it. */
+export class Relay {
+  readonly #response: ServerResponse;
+  readonly #options: RelayOptions;
+  readonly #flow: ReplyHead['flow'];
+  readonly #hider: UsageHider | undefined;
+  readonly #inflater: Transform | undefined;
+  readonly #hasLength: boolean;
+  #stall: NodeJS.Timeout | undefined;
+
+  constructor(response: ServerResponse, head: ReplyHead, options: RelayOptions) {
+    this.#response = response;
+    this.#options = options;
+    const contentType = head.header('content-type');
+    const encoding = head.header('content-encoding')?.toLowerCase() ?? 'identity';
+    const hides = options.askedForUsage && isEventStream(contentType);
+    // We ask for no compression. If it comes anyway, our usage event can only be taken out of the inflated stream.
+    const inflater = hides ? INFLATERS.get(encoding)?.() : undefined;
+    const readable = encoding === 'identity' || inflater !== undefined;
+    this.#inflater = inflater;
+    this.#hider = hides && readable ? new UsageHider() : undefined;
+    this.#flow = inflater ?? head.flow;
+    this.#hasLength = !this.#hider && head.header('content-length') !== undefined;
+    inflater?.on('data', (chunk: Buffer) => this.#deliver(chunk));
+    inflater?.on('drain', () => head.flow.resume());
+    inflater?.on('error', () => options.onFailure('upstream_failed'));
+    this.push = inflater
+      ? (chunk) => void (inflater.write(chunk) || head.flow.pause())
+      : (chunk) => this.#deliver(chunk);
+
+    const changes: Record<string, string | undefined> = {};
+    if (this.#hider) changes['content-length'] = undefined;
+    if (inflater) changes['content-encoding'] = undefined;
+    if (isEventStream(contentType)) {
+      changes['x-accel-buffering'] = 'no';
+      if (!head.header('cache-control')) changes['cache-control'] = 'no-cache';
+    }
+    // A redirect to the upstream's own address would send the client round the proxy.
+    const [location, base] = [head.header('location'), head.upstream.replica.url.origin + head.upstream.basePath];
+    if (location?.startsWith(`${base}/`)) changes.location = location.slice(base.length).replace(/^[/\\]+/, '/');
+
+    options.observation?.responseHead({ status: head.status, contentType, readable });
+    response.writeHead(head.status, head.statusText, nextHop(head.raw, changes));
+    // Not `flushHeaders`, which writes them as UTF-8 and so alters bytes above 127.
+    response.write('', 'latin1');
+  }
+
+  readonly push: (chunk: Buffer) => void;
+
+  end(onEnded: () => void): void {
+    const finish = (): void => {
+      this.#response.end(this.#hider?.flush());
+      onEnded();
+    };
+    if (this.#inflater) this.#inflater.once('end', finish).end();
+    else finish();
+  }
+
+  /** Delivers what came, and then breaks the connection, so that the client cannot take the reply for whole. */
+  breakOff(): void {
+    const [response, socket] = [this.#response, this.#response.socket];
+    if (!socket) return void response.destroy();
+    socket.setTimeout(LINGER_MS, () => socket.destroy());
+    // Without a length or chunks, as in HTTP/1.0, only a reset differs from an ordinary end.
+    const close = (): unknown =>
+      response.chunkedEncoding || this.#hasLength ? socket.destroy() : socket.resetAndDestroy();
+    response.write(this.#hider?.flush() ?? '', close);
+  }
+
+  dispose(): void {
+    clearTimeout(this.#stall);
+    this.#inflater?.destroy();
+  }
+
+  #deliver(chunk: Buffer): void {
+    const at = now();
+    const bytes = this.#hider ? this.#hider.push(chunk) : chunk;
+    const hasRoom = bytes.length === 0 || this.#response.write(bytes);
+    this.#options.observation?.responseData(chunk, at);
+    if (!hasRoom && !this.#stall) this.#waitForClient();
+  }
+
+  #waitForClient(): void {
+    const { observation, idleTimeoutMs, onFailure } = this.#options;
+    this.#flow.pause();
+    this.#stall = setTimeout(onFailure, idleTimeoutMs, 'idle_timeout');
+    observation?.clientStalled(true);
+    this.#response.once('drain', () => {
+      clearTimeout(this.#stall);
+      this.#stall = undefined;
+      observation?.clientStalled(false);
+      this.#flow.resume();
+    });
+  }
+}

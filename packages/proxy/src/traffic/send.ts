@@ -1,0 +1,118 @@
+import type { Duplex } from 'node:stream';
+import type { Dispatcher } from 'undici';
+import { type ErrorCode, errorCodeOf } from './errors.ts';
+import type { RawHeaders } from './headers.ts';
+import type { Upload } from './upload.ts';
+import type { Connection, Rotation, Upstream } from './upstream.ts';
+
+export interface Outgoing {
+  method: string;
+  target: string;
+  headers: RawHeaders;
+  body?: Buffer[] | Upload;
+  upgrade?: string;
+}
+
+export interface ReplyHead {
+  status: number;
+  statusText?: string;
+  raw: RawHeaders;
+  header(name: string): string | undefined;
+  upstream: Upstream;
+  flow: { pause(): void; resume(): void };
+}
+
+export interface SendListener {
+  onAttempt(upstream: Upstream, resends: number): void;
+  onSent(): void;
+  onHead(head: ReplyHead): void;
+  onUpgrade(headers: RawHeaders, socket: Duplex): void;
+  onData(chunk: Buffer): void;
+  onEnd(): void;
+  onFailure(code: ErrorCode): void;
+}
+
+/**
+ * Sends a request to the next upstream that accepts a connection. Once written, it is sent again only once, and only
+ * where a reused socket died with no byte of reply. Returns a function that cancels it.
+ */
+export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListener): () => void {
+  let { body } = outgoing;
+  const { method, target, headers, upgrade } = outgoing;
+  const tried = new Set<Upstream>();
+  let current: Connection | undefined;
+  let attempts = 0;
+  let retried = false;
+
+  const attempt = (upstream: Upstream, connection: Connection): void => {
+    let readBefore: number | undefined;
+    current = connection;
+    tried.add(upstream);
+    listener.onAttempt(upstream, attempts++);
+    connection.client.dispatch(
+      { method, path: upstream.basePath + target, headers, upgrade, body: sourceOf(body) },
+      {
+        onRequestStart() {
+          readBefore = connection.socket?.bytesRead ?? 0;
+          connection.uses++;
+          listener.onSent();
+        },
+        onRequestUpgrade(controller, _status, _headers, socket) {
+          current = undefined;
+          listener.onUpgrade(rawOf(controller), socket);
+        },
+        onResponseStart(controller, status, parsed, statusText) {
+          if (status < 200) return;
+          body = undefined;
+          const header = (name: string): string | undefined => parsed[name]?.toString();
+          listener.onHead({ status, statusText, raw: rawOf(controller), header, upstream, flow: controller });
+        },
+        onResponseData: (_controller, chunk) => listener.onData(chunk),
+        onResponseEnd(controller) {
+          current = undefined;
+          controller.resume(); // A paused parser would stall the connection's next request.
+          upstream.giveBack(connection);
+          listener.onEnd();
+        },
+        onResponseError(_controller, error) {
+          if (current !== connection) return;
+          cancel();
+          const code = errorCodeOf(error, readBefore !== undefined);
+          const resendable = Array.isArray(body) || !body?.touched;
+          const stale =
+            code === 'upstream_failed' && connection.uses > 1 && connection.socket?.bytesRead === readBefore;
+          if (resendable && stale && !retried) {
+            retried = true;
+            attempt(upstream, upstream.open());
+          } else if (readBefore === undefined && code !== 'bad_request') tryNext(code);
+          else listener.onFailure(code);
+        },
+      },
+    );
+  };
+
+  const tryNext = (otherwise: ErrorCode): void => {
+    const upstream = rotation.next(tried);
+    if (upstream) attempt(upstream, upstream.take());
+    else listener.onFailure(otherwise);
+  };
+
+  const cancel = (): void => {
+    const connection = current;
+    current = undefined;
+    void connection?.client.destroy();
+  };
+
+  tryNext('upstream_unreachable');
+  return cancel;
+}
+
+function sourceOf(body: Outgoing['body']): Dispatcher.DispatchOptions['body'] {
+  if (Array.isArray(body)) return body.length === 1 ? body[0] : Buffer.concat(body);
+  // undici takes async iterables, though its types leave them out.
+  return body?.passThrough() as Dispatcher.DispatchOptions['body'];
+}
+
+function rawOf({ rawHeaders }: Dispatcher.DispatchController): RawHeaders {
+  return Array.isArray(rawHeaders) ? rawHeaders.map((part) => part.toString('latin1')) : [];
+}

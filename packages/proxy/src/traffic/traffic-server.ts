@@ -1,0 +1,91 @@
+import { type IncomingMessage, type Server, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
+import { Exchange, type ExchangeContext } from './exchange.ts';
+import { headOf, pairsOf } from './headers.ts';
+
+const UPLOAD_TIMEOUT_MS = 600_000;
+/** For replies that have ended but are still on their way to the client. */
+const LAST_BYTES_MS = 2000;
+
+/** The port that clients talk to. */
+export class TrafficServer {
+  readonly app: FastifyInstance;
+  readonly #context: ExchangeContext;
+  readonly #open = new Set<Exchange>();
+  #onIdle: (() => void) | undefined;
+
+  constructor(context: Omit<ExchangeContext, 'onFinished'>) {
+    this.#context = {
+      ...context,
+      onFinished: (exchange) => {
+        this.#open.delete(exchange);
+        if (this.#open.size === 0) this.#onIdle?.();
+      },
+    };
+    // Taken over before routing and body parsing, so Fastify judges no path, method or content type.
+    const forward = (request: FastifyRequest, reply: FastifyReply): void => {
+      reply.hijack();
+      this.#forward(request.raw, reply.raw);
+    };
+    this.app = Fastify({
+      requestTimeout: UPLOAD_TIMEOUT_MS,
+      frameworkErrors: (_error, request, reply) => forward(request, reply),
+    });
+    this.app.addHook('onRequest', forward);
+    this.app.server.on('upgrade', (request, socket, head) => this.#upgrade(request, socket as Socket, head));
+  }
+
+  get inFlight(): number {
+    return this.#open.size;
+  }
+
+  /** Stops listening, and waits until the open requests have ended or `cut` has been called. */
+  async drain(): Promise<void> {
+    const { server } = this.app;
+    const closed = new Promise((resolve) => server.close(resolve));
+    if (this.#open.size > 0) await new Promise<void>((resolve) => (this.#onIdle = resolve));
+    const sweep = setInterval(() => server.closeIdleConnections(), 20);
+    const limit = setTimeout(() => {
+      this.cut();
+      server.closeAllConnections();
+    }, LAST_BYTES_MS);
+    await closed;
+    clearInterval(sweep);
+    clearTimeout(limit);
+  }
+
+  cut(): void {
+    for (const exchange of this.#open) exchange.fail('drain_timeout');
+  }
+
+  #forward(request: IncomingMessage, response: ServerResponse, upgrade?: string): void {
+    if (!this.app.server.listening) response.shouldKeepAlive = false;
+    const exchange = new Exchange(this.#context, request, response);
+    this.#open.add(exchange);
+    exchange.start(upgrade);
+  }
+
+  #upgrade(request: IncomingMessage, socket: Socket, head: Buffer): void {
+    if (head.length > 0) socket.unshift(head);
+    if (request.headers.upgrade?.toLowerCase() !== 'websocket') {
+      declineUpgrade(this.app.server, request, socket);
+      return;
+    }
+    // An ordinary reply object, for an upstream that answers with anything but 101.
+    const response = new ServerResponse(request);
+    response.shouldKeepAlive = false;
+    response.assignSocket(socket);
+    response.on('finish', () => socket.destroySoon());
+    socket.on('drain', () => response.emit('drain'));
+    socket.on('error', () => socket.destroy());
+    this.#forward(request, response, request.headers.upgrade);
+  }
+}
+
+/** Java's client offers h2c on every request. Node has by now left the body unparsed, so it gets the request anew. */
+function declineUpgrade(server: Server, request: IncomingMessage, socket: Socket): void {
+  const headers = pairsOf(request.rawHeaders).filter(([name]) => name.toLowerCase() !== 'upgrade');
+  socket.unshift(headOf(`${request.method} ${request.url} HTTP/${request.httpVersion}`, headers.flat()));
+  server.emit('connection', socket);
+}

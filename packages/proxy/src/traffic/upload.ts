@@ -1,0 +1,75 @@
+import type { IncomingMessage } from 'node:http';
+import type { ErrorCode } from './errors.ts';
+
+export interface BodyBudget {
+  maxBodyBytes: number;
+  /** What all requests together may still hold. */
+  freeBytes: number;
+}
+
+/** A request's body, within the limits: held whole, or passed through as it comes. */
+export class Upload {
+  /** Whether any of it has been read. A body that was passed through cannot be sent twice. */
+  touched = false;
+  readonly #request: IncomingMessage;
+  readonly #budget: BodyBudget;
+  readonly #refuse: (code: ErrorCode) => void;
+  #heldBytes = 0;
+  #discarded = false;
+
+  constructor(request: IncomingMessage, budget: BodyBudget, refuse: (code: ErrorCode) => void) {
+    this.#request = request;
+    this.#budget = budget;
+    this.#refuse = refuse;
+  }
+
+  get exists(): boolean {
+    return this.#announcedBytes > 0 || this.#request.headers['transfer-encoding'] !== undefined;
+  }
+
+  get announcedTooLarge(): boolean {
+    return this.#announcedBytes > this.#budget.maxBodyBytes;
+  }
+
+  hold(onWhole: (body: Buffer) => void): void {
+    const chunks: Buffer[] = [];
+    this.#request.on('data', (chunk: Buffer) => {
+      if (this.#discarded) return void chunks.splice(0);
+      chunks.push(chunk);
+      this.#heldBytes += chunk.length;
+      this.#budget.freeBytes -= chunk.length;
+      if (this.#heldBytes > this.#budget.maxBodyBytes) this.#refuse('body_too_large');
+      else if (this.#budget.freeBytes < 0) this.#refuse('too_many_bodies');
+    });
+    this.#request.on('end', () => {
+      if (!this.#discarded) onWhole(Buffer.concat(chunks.splice(0)));
+    });
+  }
+
+  async *passThrough(): AsyncGenerator<Buffer> {
+    this.touched = true;
+    let bytes = 0;
+    for await (const chunk of this.#request.iterator({ destroyOnReturn: false })) {
+      bytes += chunk.length;
+      if (bytes > this.#budget.maxBodyBytes) this.#refuse('body_too_large');
+      if (!this.#discarded) yield chunk;
+    }
+  }
+
+  /** The body will not be sent again, so it no longer counts as held. */
+  release(): void {
+    this.#budget.freeBytes += this.#heldBytes;
+    this.#heldBytes = 0;
+  }
+
+  /** Reads the rest into nothing, so that a client that is still sending gets its reply. */
+  discard(): void {
+    this.#discarded = true;
+    this.release();
+    this.#request.resume();
+  }
+
+  get #announcedBytes(): number {
+    return Number(this.#request.headers['content-length'] ?? 0);
+  }
+}
