@@ -15,6 +15,8 @@ export default defineConfig({
         test: {
           name: 'real',
           include: ['tests/real/**/*.test.ts'],
+          globalSetup: ['tests/real/global-setup.ts'],
+          // The files share one vLLM, and read its gauges.
           fileParallelism: false,
           testTimeout: 300_000,
           hookTimeout: 900_000,
