@@ -1,9 +1,9 @@
-import { type Report, waitEndOf } from '@tokenwait/core';
+import { formatSeconds, type RequestRow } from '@tokenwait/core';
 import { FAULTS, playTraffic, startEngine } from '@tokenwait/sim';
 import { launchProxy } from './proxy-command.ts';
 import { PROXY_SETTINGS } from './settings/proxy-settings.ts';
 import type { Flags } from './settings/table.ts';
-import { formatSeconds, lineWriter } from './terminal.ts';
+import { lineWriter } from './terminal.ts';
 import { waterfall } from './waterfall.ts';
 
 const { otlpEndpoint, otlpProtocol, record } = PROXY_SETTINGS;
@@ -17,14 +17,15 @@ export const DEMO_SETTINGS = {
 export async function runDemo(flags: Flags): Promise<void> {
   const print = lineWriter(process.stdout);
   const engine = await startEngine();
-  const reports: Report[] = [];
-  let onReport = (): void => {};
+  const rows: RequestRow[] = [];
+  let onRow = (): void => {};
   const proxy = await launchProxy(
     {
       ...flags,
       upstream: engine.url,
       gpuMetrics: engine.gpuMetricsUrl,
       replica: 'simulated',
+      tenantHeader: 'x-tenant',
       port: '0',
       adminPort: '0',
     },
@@ -32,20 +33,20 @@ export async function runDemo(flags: Flags): Promise<void> {
     Object.fromEntries(Object.entries(process.env).filter(([name]) => /^(OTEL_|TOKENWAIT_(OTLP_|RECORD))/.test(name))),
     {
       log: (line) => void (/^(otlp|record):/.test(line) && print(line)),
-      onReport(report) {
-        reports.push(report);
-        onReport();
+      onRequest(row) {
+        rows.push(row);
+        onRow();
       },
     },
   );
   print('The engine and its GPU are simulated. The proxy and its measurements are real.');
   for (const fault of FAULTS) {
-    const first = reports.length;
+    const first = rows.length;
     print('');
     print(`── ${fault.description}`);
     await playTraffic({ url: proxy.url, fault: fault.name, setSlowdown: engine.setSlowdown });
-    while (reports.length < proxy.status().requestsStarted) await new Promise<void>((resolve) => (onReport = resolve));
-    for (const line of describeAct(reports.slice(first))) print(line);
+    while (rows.length < proxy.status().requestsStarted) await new Promise<void>((resolve) => (onRow = resolve));
+    for (const line of describeAct(rows.slice(first))) print(line);
   }
   await proxy.close();
   await engine.close();
@@ -53,21 +54,23 @@ export async function runDemo(flags: Flags): Promise<void> {
   print('In front of your own vLLM: tokenwait proxy --upstream localhost:8000');
 }
 
-function describeAct(reports: Report[]): string[] {
-  const waitOf = ({ record }: Report): number => (waitEndOf(record) ?? record.endedAt) - record.startedAt;
-  const [slowest] = reports.toSorted((a, b) => waitOf(b) - waitOf(a));
-  if (!slowest) return [];
-  const bars = slowest.phases.map(({ name, from, to, state: { scheduler } }) => ({
-    name,
-    seconds: to - from,
-    note:
-      scheduler && to - from > 0.01
-        ? `running ${scheduler.running}, waiting ${scheduler.waiting}, KV ${Math.round((scheduler.kvCacheUsage ?? 0) * 100)}%`
-        : undefined,
-  }));
-  const slow = reports.filter((report) => report.slow).length;
+function describeAct(rows: RequestRow[]): string[] {
+  const slow = rows.filter((row) => row.slow);
+  // A victim shows more than the request that held it up.
+  const victims = slow.filter((row) => row.cause === 'blocked_by_prefill' && row.blocker);
+  const [shown] = (victims.length > slow.length / 2 ? victims : rows).toSorted((a, b) => (b.ttft ?? 0) - (a.ttft ?? 0));
+  if (!shown) return [];
+  const blocker = shown.blocker && `  blocker    trace ${shown.blocker.traceId}, from ${shown.blocker.tenant}`;
   return [
-    `${slow} of ${reports.length} requests were slow. This one, of ${slowest.record.inputTokens} tokens, had a TTFT of ${formatSeconds(waitOf(slowest))}:`,
-    ...waterfall(bars),
+    `${slow.length} of ${rows.length} requests were slow. This one, of ${shown.inputTokens} tokens, had a TTFT of ${formatSeconds(shown.ttft ?? 0)}:`,
+    ...waterfall(Object.entries(shown.phases).map(([name, seconds]) => ({ name, seconds }))),
+    ...(shown.slow
+      ? [
+          `  cause      ${shown.cause}`,
+          `  evidence   ${shown.evidence}`,
+          blocker ?? [],
+          `  remedy     ${shown.remedy}`,
+        ].flat()
+      : []),
   ];
 }

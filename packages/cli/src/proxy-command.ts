@@ -1,7 +1,7 @@
 import { OTLPTraceExporter as JsonExporter } from '@opentelemetry/exporter-trace-otlp-http';
 import { OTLPTraceExporter as ProtobufExporter } from '@opentelemetry/exporter-trace-otlp-proto';
 import type { SpanExporter } from '@opentelemetry/sdk-trace-base';
-import type { Report } from '@tokenwait/core';
+import type { RequestRow } from '@tokenwait/core';
 import { type RunningProxy, startProxy } from '@tokenwait/proxy';
 import manifest from '../../../package.json' with { type: 'json' };
 import { fileProblem } from './file-problem.ts';
@@ -15,7 +15,7 @@ import { lineWriter } from './terminal.ts';
 export interface Output {
   log(line: string): void;
   /** `exported` is whether its spans go to an OTLP receiver. */
-  onReport(report: Report, exported: boolean): void;
+  onRequest(row: RequestRow, exported: boolean): void;
 }
 
 /** Runs until SIGTERM or SIGINT has been handled. */
@@ -23,7 +23,7 @@ export async function runProxy(flags: Flags): Promise<void> {
   const [log, print] = [lineWriter(process.stderr), lineWriter(process.stdout)];
   const proxy = await launchProxy(flags, process.env, {
     log,
-    onReport: (report, exported) => void (report.slow && !exported && print(slowLine(report))),
+    onRequest: (row, exported) => void (row.slow && !exported && print(slowLine(row))),
   });
   await new Promise<void>((resolve) => {
     let firstAt: number | undefined;
@@ -43,9 +43,11 @@ export async function runProxy(flags: Flags): Promise<void> {
   }
 }
 
-export async function launchProxy(flags: Flags, env: Environment, { log, onReport }: Output): Promise<RunningProxy> {
+export async function launchProxy(flags: Flags, env: Environment, { log, onRequest }: Output): Promise<RunningProxy> {
   const settings = readSettings(PROXY_SETTINGS, flags, env);
   const upstreams = replicasOf(settings);
+  if (settings.isolateTenants && !settings.tenantHeader)
+    throw new UsageError('--isolate-tenants needs --tenant-header.');
   const exporters = await exportersOf(settings, env, log);
   const declared = Object.keys(PROXY_SETTINGS).map(variableOf);
   // No error, because Kubernetes sets such variables for a service named tokenwait.
@@ -66,11 +68,19 @@ export async function launchProxy(flags: Flags, env: Environment, { log, onRepor
     maxBodyBytes: settings.maxBodySize,
     maxHeldBodyBytes: Math.max(settings.maxHeldBodies, settings.maxBodySize),
     injectUsage: settings.injectUsage,
+    tenantHeader: settings.tenantHeader,
+    traceUrl: settings.traceUrl,
     version: manifest.version,
     telemetry: {
       exporters,
-      ttftTarget: settings.ttftTarget / 1000,
-      onReport: (report) => onReport(report, 'otlp' in exporters),
+      ttftTarget: settings.ttftTarget.findLast(({ model }) => model === undefined)?.seconds,
+      ttftTargetByModel: new Map(
+        settings.ttftTarget.flatMap(({ model, seconds }) => (model ? [[model, seconds]] : [])),
+      ),
+      decodeTarget: settings.decodeTarget,
+      stuckAfter: settings.stuckAfter / 1000,
+      isolateTenants: settings.isolateTenants,
+      onRequest: ({ row }) => onRequest(row, 'otlp' in exporters),
     },
     log,
   });

@@ -1,12 +1,17 @@
-import { type Report, waitEndOf } from '@tokenwait/core';
-import { formatSeconds } from './terminal.ts';
+import { formatSeconds, type RequestRow } from '@tokenwait/core';
 
-export function slowLine({ record, phases }: Report): string {
-  const wait = formatSeconds((waitEndOf(record) ?? record.endedAt) - record.startedAt);
-  const ttft = record.firstTokenAt === undefined ? `no token after ${wait} (${record.outcome})` : `TTFT ${wait}`;
-  const parts = phases
-    .filter(({ name, from, to }) => name !== 'decode' && to - from >= 0.001)
-    .map(({ name, from, to }) => `${name} ${formatSeconds(to - from)}`);
-  const who = [record.model, record.replica && `on ${record.replica}`].filter(Boolean).join(' ');
-  return `slow: ${ttft} [${parts.join(', ')}] ${who} trace ${record.traceId}`;
+export function slowLine(row: RequestRow): string {
+  const ttft =
+    row.ttft === undefined
+      ? `no token after ${formatSeconds(row.ttftLowerBound ?? 0)} (${row.outcome})`
+      : `TTFT ${formatSeconds(row.ttft)}`;
+  const parts = Object.entries(row.phases)
+    .filter(([name, seconds]) => name !== 'decode' && seconds >= 0.001)
+    .map(([name, seconds]) => `${name} ${formatSeconds(seconds)}`);
+  const estimated = row.phaseSource === 'estimated' ? ', estimated' : '';
+  const who = [row.model, row.tenant && `for ${row.tenant}`, row.replica && `on ${row.replica}`]
+    .filter(Boolean)
+    .join(' ');
+  const blocker = row.blocker ? ` Blocker: ${row.blocker.traceId}` : '';
+  return `slow: ${ttft} [${parts.join(', ')}${estimated}] ${who} trace ${row.traceId} ${row.cause}: ${row.evidence}${blocker}`;
 }

@@ -3,10 +3,6 @@ export function plain(text: string): string {
   return text.replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu, '\uFFFD');
 }
 
-export function formatSeconds(seconds: number): string {
-  return Math.abs(seconds) < 0.9995 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(2)} s`;
-}
-
 /** Past this much unread output, lines are dropped: a stuck log reader must not fill our memory. */
 const MAX_UNREAD_BYTES = 1024 * 1024;
 

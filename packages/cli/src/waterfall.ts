@@ -1,4 +1,4 @@
-import { formatSeconds } from './terminal.ts';
+import { formatSeconds } from '@tokenwait/core';
 
 export interface Bar {
   name: string;

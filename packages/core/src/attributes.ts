@@ -53,6 +53,7 @@ const REQUEST = {
     'On any other outcome than `ok`: the phase that was cut short, or `upstream` where the phases are unknown.',
   ],
   'tokenwait.replica': ['string', "The upstream's name."],
+  'tokenwait.tenant': ['string', 'The value of `--tenant-header`, cut to 256 characters.'],
   'tokenwait.ttft': ['seconds', 'First request byte to first token.'],
   'tokenwait.ttft_lower_bound': ['seconds', 'First request byte to the end, on a stream that got no token.'],
   'tokenwait.time_to_headers': ['seconds', 'First request byte to response headers.'],
@@ -85,6 +86,55 @@ const REQUEST = {
   ],
 } as const satisfies Table;
 
+const VERDICT = {
+  'tokenwait.slow': ['boolean', 'TTFT, or its lower bound, is over the target. Absent where both are unknown.'],
+  'tokenwait.cause': ['string', 'The largest part of a slow wait, or `none`.'],
+  'tokenwait.cause_confidence': ['share', 'How clear the lead is, less for thin evidence. A score, not a probability.'],
+  'tokenwait.evidence': ['string', "One sentence for the cause, from this request's own numbers."],
+  'tokenwait.remedy': ['string', 'What to change.'],
+  'tokenwait.wait.blocked_by_prefill': ['seconds', "Other requests' prefills."],
+  'tokenwait.wait.queue_saturation': ['seconds', 'Every sequence slot was taken.'],
+  'tokenwait.wait.kv_pressure': ['seconds', 'Too few KV blocks were free.'],
+  'tokenwait.wait.cache_miss': ['seconds', 'Its own prefill, of tokens that had been served before.'],
+  'tokenwait.wait.long_prompt': ['seconds', 'Its own prefill, of new tokens.'],
+  'tokenwait.wait.slow_engine': ['seconds', 'What a slower or stuck engine added.'],
+  'tokenwait.wait.frontend': ['seconds', "vLLM's API server."],
+  'tokenwait.wait.proxy': ['seconds', "The client's upload, and the proxy."],
+  'tokenwait.wait.unexplained': ['seconds', 'What the evidence does not account for.'],
+  'tokenwait.wait.baseline': ['seconds', 'What its steps take with no prefill. With it, the parts add up to the wait.'],
+  'tokenwait.blocker.trace_id': [
+    'string',
+    'The request whose prefill cost it most, if a tenth of a slow wait. Also a link.',
+  ],
+  'tokenwait.blocker.span_id': ['string', "That request's span."],
+  'tokenwait.blocker.tenant': ['string', "That request's tenant."],
+  'tokenwait.blocker.seconds': ['seconds', 'What that request cost it.'],
+  'tokenwait.blocked.requests': ['count', 'On a blocker: the slow requests that it is the blocker of.'],
+  'tokenwait.blocked.seconds': ['seconds', 'What it cost them in all.'],
+  'tokenwait.prefix_cache.missed_tokens': [
+    'count',
+    'About how many tokens had been served before and were computed again.',
+  ],
+  'tokenwait.prefix_cache.miss_reason': ['string', '`changed`, `evicted` or `other_replica`.'],
+  'tokenwait.prefix_cache.changed_message': [
+    'count',
+    'The message that changed, from 0. -1 is the tools and instructions.',
+  ],
+  'tokenwait.prefix_cache.changed_offset': [
+    'count',
+    "Bytes into that message's text. The change is within a few hundred after.",
+  ],
+  'tokenwait.decode.cause': [
+    'string',
+    '`none`, `long_output`, `stalled_by_prefill`, `preempted`, `slow_engine`, `slow_client` or `unexplained`.',
+  ],
+  'tokenwait.decode.evidence': ['string', 'One sentence for the decode cause.'],
+  'tokenwait.decode.remedy': ['string', 'What to change.'],
+  'tokenwait.decode.blocker.trace_id': ['string', 'The request whose prefill stalled it most. Also a link.'],
+  'tokenwait.decode.blocker.span_id': ['string', "That request's span."],
+  'tokenwait.decode.blocker.tenant': ['string', "That request's tenant."],
+} as const satisfies Table;
+
 const STATE = {
   'tokenwait.scheduler.running': ['count', 'The most requests running, summed over engines.'],
   'tokenwait.scheduler.waiting': ['count', 'The most requests waiting, summed over engines.'],
@@ -101,6 +151,10 @@ const STATE = {
   'tokenwait.gpu.sample_age': ['seconds', "From the readings' last change to the span's end."],
 } as const satisfies Table;
 
+const LINK = {
+  'tokenwait.link': ['string', '`blocker` or `decode_blocker`.'],
+} as const satisfies Table;
+
 const ENGINE_SPAN = {
   'tokenwait.expanded': ['boolean', "Its parent is tokenwait's request span, which has the phases."],
 } as const satisfies Table;
@@ -108,12 +162,14 @@ const ENGINE_SPAN = {
 /** Every attribute that we write, by the heading of its reference section. */
 export const ATTRIBUTES: Record<string, Table> = {
   'On the request span': REQUEST,
+  'The verdict, on the request span': VERDICT,
   "On the request span and each phase, for that span's own interval": STATE,
   'Standard attributes on the request span': STANDARD,
+  'On a link to a blocker': LINK,
   "On vLLM's own `llm_request` span": ENGINE_SPAN,
 };
 
-type All = typeof STANDARD & typeof REQUEST & typeof STATE & typeof ENGINE_SPAN;
+type All = typeof STANDARD & typeof REQUEST & typeof VERDICT & typeof STATE & typeof LINK & typeof ENGINE_SPAN;
 export type SpanAttributes = { -readonly [Name in keyof All]?: Types[All[Name][0]] };
 
 /** Unknown is absent: an exporter would write `undefined` as an empty value, and NaN as null. */

@@ -1,11 +1,12 @@
 import { known, type SpanAttributes } from './attributes.ts';
-import { waitEndOf } from './phases.ts';
-import type { RequestRecord } from './record.ts';
+import { secondsPerToken, waitEndOf } from './phases.ts';
 import type { Report } from './report.ts';
 import type { State } from './state.ts';
+import { CAUSES } from './verdict/causes.ts';
 
 /** The attributes that a report adds to its request span. */
-export function describeRequest({ record, state, phases }: Report): SpanAttributes {
+export function describeRequest(report: Report): SpanAttributes {
+  const { record, state, phases } = report;
   const since = (at: number | undefined): number | undefined => (at === undefined ? undefined : at - record.startedAt);
   const { inputTokens, cachedTokens, firstOutputAt, sentAt } = record;
   const perToken = secondsPerToken(record);
@@ -14,6 +15,7 @@ export function describeRequest({ record, state, phases }: Report): SpanAttribut
     'tokenwait.ended_in':
       record.outcome === 'ok' ? undefined : (phases.at(-1)?.name ?? (sentAt === undefined ? 'ingress' : 'upstream')),
     'tokenwait.replica': record.replica,
+    'tokenwait.tenant': record.tenant,
     'tokenwait.ttft': since(record.firstTokenAt),
     'tokenwait.ttft_lower_bound': record.firstTokenAt === undefined ? since(waitEndOf(record)) : undefined,
     'tokenwait.time_to_headers': since(record.headersAt),
@@ -37,6 +39,7 @@ export function describeRequest({ record, state, phases }: Report): SpanAttribut
     'gen_ai.usage.output_tokens': record.outputTokens,
     'gen_ai.usage.cache_read.input_tokens': cachedTokens,
     ...describeState(state),
+    ...describeVerdict(report),
   };
   for (const { name, from, to } of phases) attributes[`tokenwait.phase.${name}`] = to - from;
   return known(attributes);
@@ -51,11 +54,35 @@ export function describePhase({ record }: Report, { name, state }: Report['phase
   });
 }
 
-/** Of one sequence, taking a request's sequences to be equally long. */
-export function secondsPerToken(record: RequestRecord): number | undefined {
-  const tokens = (record.outputTokens ?? 0) / (record.sequences ?? 1);
-  if (record.firstTokenAt === undefined || tokens < 2) return undefined;
-  return ((record.lastTokenAt ?? record.endedAt) - record.firstTokenAt) / (tokens - 1) || undefined;
+function describeVerdict({ slow, verdict, decode, blocked }: Report): SpanAttributes {
+  const attributes: SpanAttributes = {
+    'tokenwait.slow': slow,
+    'tokenwait.cause': verdict?.cause,
+    'tokenwait.cause_confidence': verdict?.confidence,
+    'tokenwait.evidence': verdict?.evidence,
+    'tokenwait.remedy': verdict?.remedy,
+    'tokenwait.blocker.trace_id': verdict?.blocker?.traceId,
+    'tokenwait.blocker.span_id': verdict?.blocker?.spanId,
+    'tokenwait.blocker.tenant': verdict?.blocker?.tenant,
+    'tokenwait.blocker.seconds': verdict?.blocker?.seconds,
+    'tokenwait.blocked.requests': blocked?.requests,
+    'tokenwait.blocked.seconds': blocked?.seconds,
+    'tokenwait.prefix_cache.missed_tokens': verdict?.miss?.tokens,
+    'tokenwait.prefix_cache.miss_reason': verdict?.miss?.reason,
+    'tokenwait.prefix_cache.changed_message': verdict?.miss?.at?.message,
+    'tokenwait.prefix_cache.changed_offset': verdict?.miss?.at?.offset,
+    'tokenwait.decode.cause': decode?.cause,
+    'tokenwait.decode.evidence': decode?.evidence,
+    'tokenwait.decode.remedy': decode?.remedy,
+    'tokenwait.decode.blocker.trace_id': decode?.blocker?.traceId,
+    'tokenwait.decode.blocker.span_id': decode?.blocker?.spanId,
+    'tokenwait.decode.blocker.tenant': decode?.blocker?.tenant,
+  };
+  for (const cause of [...CAUSES, 'baseline'] as const) {
+    const seconds = verdict?.seconds[cause] ?? 0;
+    if (seconds > 1e-9) attributes[`tokenwait.wait.${cause}`] = seconds;
+  }
+  return attributes;
 }
 
 function describeState({ scheduler, gpu }: State): SpanAttributes {

@@ -30,3 +30,7 @@ function pick(values: Iterable<number | undefined>, choose: (a: number, b: numbe
   for (const value of values) if (value !== undefined) chosen = choose(chosen ?? value, value);
   return chosen;
 }
+
+export function formatSeconds(seconds: number): string {
+  return Math.abs(seconds) < 0.9995 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(2)} s`;
+}

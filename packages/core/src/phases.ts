@@ -61,3 +61,10 @@ export function phasesOf(record: RequestRecord): Phase[] {
   if (firstTokenAt !== undefined) add('decode', endedAt);
   return phases;
 }
+
+/** Of one sequence, taking a request's sequences to be equally long. */
+export function secondsPerToken(record: RequestRecord): number | undefined {
+  const tokens = (record.outputTokens ?? 0) / (record.sequences ?? 1);
+  if (record.firstTokenAt === undefined || tokens < 2) return undefined;
+  return ((record.lastTokenAt ?? record.endedAt) - record.firstTokenAt) / (tokens - 1) || undefined;
+}

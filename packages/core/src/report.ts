@@ -1,6 +1,8 @@
-import { type Phase, phasesOf, waitEndOf } from './phases.ts';
+import type { Phase } from './phases.ts';
 import type { RequestRecord } from './record.ts';
-import { type Samples, type State, stateDuring } from './state.ts';
+import type { State } from './state.ts';
+import type { DecodeVerdict } from './verdict/decode-verdict.ts';
+import type { WaitVerdict } from './verdict/wait-verdict.ts';
 
 /** All that we say about one request. */
 export interface Report {
@@ -9,15 +11,8 @@ export interface Report {
   slow?: boolean;
   state: State;
   phases: (Phase & { state: State })[];
-}
-
-export function reportOf(record: RequestRecord, samples: Samples | undefined, ttftTarget: number): Report {
-  const during = (from: number, to: number): State => (samples ? stateDuring(samples, from, to) : {});
-  const waitEnd = waitEndOf(record);
-  return {
-    record,
-    slow: waitEnd === undefined ? undefined : waitEnd - record.startedAt > ttftTarget,
-    state: during(record.startedAt, record.endedAt),
-    phases: phasesOf(record).map((phase) => ({ ...phase, state: during(phase.from, phase.to) })),
-  };
+  verdict?: WaitVerdict;
+  decode?: DecodeVerdict;
+  /** The slow requests whose blocker it is, and what it cost them. */
+  blocked?: { requests: number; seconds: number };
 }

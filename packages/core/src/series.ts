@@ -15,8 +15,9 @@ export class Series<Item extends { at: number }> {
     if (this.#items.length > this.#limit * 1.25) this.#items = this.#items.slice(-this.#limit);
   }
 
-  get first(): Item | undefined {
-    return this.#items[0];
+  /** Whether nothing since `time` has been dropped. */
+  reaches(time: number): boolean {
+    return this.#items.length < this.#limit || this.latest(time) !== undefined;
   }
 
   get last(): Item | undefined {
@@ -36,6 +37,11 @@ export class Series<Item extends { at: number }> {
   /** After `from`, up to and including `to`. */
   between(from: number, to: number): Item[] {
     return this.#items.slice(this.#countUpTo(from), this.#countUpTo(to));
+  }
+
+  /** Those between, and the nearest one on each side. */
+  around(from: number, to: number): Item[] {
+    return this.#items.slice(Math.max(0, this.#countUpTo(from) - 1), this.#countUpTo(to) + 1);
   }
 
   #countUpTo(time: number): number {

@@ -1,108 +1,104 @@
-import { EngineSpanWatch, mergeSequences } from './engine-spans.ts';
 import type { TrackerEvent } from './events.ts';
-import { withEngineTiming } from './phases.ts';
-import type { EngineTiming, RequestRecord } from './record.ts';
-import { type Report, reportOf } from './report.ts';
-import { Series } from './series.ts';
-import type { Samples } from './state.ts';
+import { type News, ReplicaTracker, type WaitingRequest } from './replica-tracker.ts';
+import type { Report } from './report.ts';
+import type { Targets } from './verdict/causes.ts';
 
 export interface TrackerSettings {
   /** Seconds. */
   ttftTarget?: number;
+  ttftTargetByModel?: ReadonlyMap<string, number>;
+  /** Tokens a second. */
+  decodeTarget?: number;
+  /** Name no blocker of another tenant. */
+  isolateTenants?: boolean;
+  /** Seconds without a step, while there is work, before an engine counts as stuck. */
+  stuckAfter?: number;
   /** Whether vLLM's own spans can reach us at all. */
   receivesEngineSpans?: boolean;
 }
+
+export const DEFAULTS = { ttftTarget: 0.5, decodeTarget: 20, stuckAfter: 10 };
+
+export type Notice = News & { replica: string };
 
 interface Listener {
   onReport(key: string, report: Report): void;
   onNotice(notice: Notice): void;
 }
 
-export interface Notice {
-  replica: string;
-  kind: 'engine_spans_arriving' | 'engine_spans_missing';
-}
-
-interface Replica {
-  name: string;
-  samples: Samples;
-  engineSpans: EngineSpanWatch;
-}
-
-interface Entry {
-  replica: Replica;
-  timings: EngineTiming[];
-}
-
-const MAX_HOLD = 30;
-const MAX_HELD = 20_000;
-
 /** Folds events into one report for each request. It has no clock: time passes with `tick` events. */
 export class Tracker {
-  readonly #options: TrackerSettings & Listener;
-  readonly #replicas = new Map<string, Replica>();
-  readonly #entries = new Map<string, Entry>();
-  readonly #held = new Map<string, RequestRecord>();
+  readonly #settings: TrackerSettings;
+  readonly #listener: Listener;
+  readonly #replicas = new Map<string, ReplicaTracker>();
+  readonly #byKey = new Map<string, ReplicaTracker>();
 
   constructor(settings: TrackerSettings, listener: Listener) {
-    this.#options = { ...settings, ...listener };
+    this.#settings = settings;
+    this.#listener = listener;
   }
 
   apply(event: TrackerEvent): void {
-    if (event.type === 'tick') for (const [key, record] of this.#held) this.#releaseIfReady(key, record, event.at);
-    if (event.type === 'scheduler') this.#replica(event.replica).samples.scheduler.add(event.sample);
-    if (event.type === 'gpu') this.#replica(event.replica).samples.gpu.add(event.sample);
-    if (event.type === 'sent' && event.request.replica !== undefined) {
-      this.#entries.set(event.key, { replica: this.#replica(event.request.replica), timings: [] });
-    }
-    if (event.type === 'ended') {
-      this.#held.set(event.key, event.record);
-      this.#releaseIfReady(event.key, event.record, event.record.endedAt);
-    }
-    if (event.type === 'engine_span') {
-      const entry = this.#entries.get(event.key);
-      if (!entry) return;
-      if (!entry.replica.engineSpans.sends)
-        this.#options.onNotice({ replica: entry.replica.name, kind: 'engine_spans_arriving' });
-      entry.replica.engineSpans.received(event.at);
-      entry.timings.push(event.timing);
+    if (event.type === 'tick') for (const replica of this.#replicas.values()) replica.tick(event.at);
+    else if (event.type === 'scheduler') this.#replica(event.replica).evidence.sample(event.sample);
+    else if (event.type === 'gpu') this.#replica(event.replica).evidence.gpu.add(event.sample);
+    else if (event.type === 'sent') {
+      const replica = this.#replica(event.request.replica);
+      this.#byKey.get(event.key)?.forget(event.key, event.at);
+      this.#byKey.set(event.key, replica);
+      replica.sent(event.key, event.request, event.at);
+    } else {
+      const replica =
+        this.#byKey.get(event.key) ?? (event.type === 'ended' ? this.#replica(event.record.replica) : undefined);
+      if (event.type === 'engine_span')
+        (replica ?? this.#replicas.get(event.replica ?? ''))?.engineSpanReceived(event.at);
+      replica?.apply(event);
     }
   }
 
   /** Reports every request that has ended, whatever it was waiting for. */
   flush(): void {
-    for (const [key, record] of this.#held) this.#release(key, record);
+    for (const replica of this.#replicas.values()) replica.flush();
   }
 
-  #releaseIfReady(key: string, record: RequestRecord, now: number): void {
-    const entry = this.#entries.get(key);
-    if (entry && this.#options.receivesEngineSpans && now - record.endedAt < MAX_HOLD && this.#held.size <= MAX_HELD) {
-      const { engineSpans, name } = entry.replica;
-      const sent = engineSpans.sends;
-      if (engineSpans.due(record, entry.timings.length, now)) return;
-      if (sent !== engineSpans.sends) this.#options.onNotice({ replica: name, kind: 'engine_spans_missing' });
-    }
-    this.#release(key, record);
+  /** The streams that have waited longest for a first token, up to `limit` for each replica. */
+  waiting(now: number, limit: number): WaitingRequest[] {
+    return [...this.#replicas.values()]
+      .flatMap((replica) => replica.waiting(now, limit))
+      .sort((a, b) => b.seconds - a.seconds);
   }
 
-  #release(key: string, record: RequestRecord): void {
-    const timing = record.engine ? undefined : mergeSequences(this.#entries.get(key)?.timings ?? []);
-    this.#entries.delete(key);
-    this.#held.delete(key);
-    const samples = record.replica === undefined ? undefined : this.#replica(record.replica).samples;
-    this.#options.onReport(
-      key,
-      reportOf(timing ? withEngineTiming(record, timing) : record, samples, this.#options.ttftTarget ?? 0.5),
-    );
+  /** For how many seconds each stuck replica has been so. */
+  get stuck(): Record<string, number> {
+    const stuck = [...this.#replicas].filter(([, { evidence }]) => evidence.stuckFor !== undefined);
+    return Object.fromEntries(stuck.map(([name, { evidence }]) => [name, evidence.stuckFor ?? 0]));
   }
 
-  #replica(name: string): Replica {
-    const replica = this.#replicas.get(name) ?? {
-      name,
-      samples: { scheduler: new Series(4096), gpu: new Series(1024) },
-      engineSpans: new EngineSpanWatch(),
-    };
+  /** Requests that reached no replica share the one with no name. */
+  #replica(name = ''): ReplicaTracker {
+    const known = this.#replicas.get(name);
+    if (known) return known;
+    const replica = new ReplicaTracker(name, {
+      receivesEngineSpans: this.#settings.receivesEngineSpans === true,
+      stuckAfter: this.#settings.stuckAfter ?? DEFAULTS.stuckAfter,
+      targetsOf: (model) => this.#targetsOf(model),
+      siblings: () => [...this.#replicas.values()].map(({ evidence }) => evidence),
+      onNews: (news) => this.#listener.onNotice({ ...news, replica: name }),
+      onReport: (key, report) => {
+        this.#byKey.delete(key);
+        this.#listener.onReport(key, report);
+      },
+    });
     this.#replicas.set(name, replica);
     return replica;
+  }
+
+  #targetsOf(model: string | undefined): Targets {
+    const { ttftTarget, ttftTargetByModel, decodeTarget, isolateTenants = false } = this.#settings;
+    return {
+      ttft: ttftTargetByModel?.get(model ?? '') ?? ttftTarget ?? DEFAULTS.ttftTarget,
+      tokensPerSecond: decodeTarget ?? DEFAULTS.decodeTarget,
+      isolateTenants,
+    };
   }
 }

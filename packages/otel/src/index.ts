@@ -1,6 +1,13 @@
 export type { ExportCounts } from './export/export-queue.ts';
 export { isEventStream, type Observation } from './observation.ts';
-export { type Counts, now, type ProcessorOptions, type ReplicaOptions, TokenwaitSpanProcessor } from './processor.ts';
+export {
+  type Counts,
+  type Finished,
+  now,
+  type ProcessorOptions,
+  type ReplicaOptions,
+  TokenwaitSpanProcessor,
+} from './processor.ts';
 export type { Replica } from './replica.ts';
 export type { Ending } from './reply/outcome.ts';
 export { UsageHider } from './reply/usage-hider.ts';

@@ -1,15 +1,19 @@
 import { channel } from 'node:diagnostics_channel';
 import type { Span } from '@opentelemetry/api';
+import { hrTimeToMilliseconds } from '@opentelemetry/core';
 import type { ReadableSpan, SpanExporter, SpanProcessor } from '@opentelemetry/sdk-trace-base';
 import {
   keyOf,
   type Notice,
   type Report,
+  type RequestRow,
+  rowOf,
   type SpanAttributes,
   Tracker,
   type TrackerEvent,
   type TrackerSettings,
   timingOfEngineSpan,
+  type WaitingRequest,
 } from '@tokenwait/core';
 import { type GpuSelector, type SourceStatus, type Watch, watchGpu, watchScheduler } from '@tokenwait/signals';
 import { type ExportCounts, ExportQueue, type Group, type QueueOptions } from './export/export-queue.ts';
@@ -22,10 +26,18 @@ import type { Route } from './routes.ts';
 export interface ProcessorOptions extends QueueOptions, TrackerSettings {
   /** By name. Each has a queue of its own, so one that is down holds up no other. */
   exporters: Record<string, SpanExporter>;
-  onReport?(report: Report): void;
+  /** For each request, when its spans are queued for export. */
+  onRequest?(request: Finished): void;
   onNotice?(notice: Notice): void;
   /** Called when the state of a source or an exporter changes. */
   onStatus?(subject: string, status: SourceStatus): void;
+}
+
+export interface Finished {
+  report: Report;
+  row: RequestRow;
+  /** Those of its request span. */
+  attributes: SpanAttributes;
 }
 
 export interface ReplicaOptions {
@@ -64,8 +76,8 @@ export class TokenwaitSpanProcessor implements SpanProcessor {
   readonly #statuses = new Map<string, string>();
   /** Requests not yet exported, with their span once it has ended. */
   readonly #observed = new Map<string, ReadableSpan | undefined>();
-  /** Exported requests, for vLLM's spans that come after them. The older half is forgotten at once. */
-  #recent: [Set<string>, Set<string>] = [new Set(), new Set()];
+  /** The replicas of exported requests, for vLLM's spans that come after them. The older half is forgotten at once. */
+  #recent: [Map<string, string | undefined>, Map<string, string | undefined>] = [new Map(), new Map()];
   readonly #counts = { requestsStarted: 0, requestsEnded: 0, scrapeFailures: 0, internalErrors: 0 };
   readonly #ticker: NodeJS.Timeout;
   #replicas = 0;
@@ -141,7 +153,7 @@ export class TokenwaitSpanProcessor implements SpanProcessor {
       const key = span.name === 'llm_request' && span.parentSpanContext ? keyOf(span.parentSpanContext) : '';
       const ours = this.#observed.has(key) || this.#recent.some((keys) => keys.has(key));
       const timing = ours ? timingOfEngineSpan(span.attributes) : undefined;
-      if (timing) this.#emit({ type: 'engine_span', key, at: now(), timing });
+      if (timing) this.#emit({ type: 'engine_span', key, at: now(), timing, replica: this.#recent[0].get(key) });
       const mark: SpanAttributes = { 'tokenwait.expanded': true };
       const marked = ours ? { ...span, attributes: { ...span.attributes, ...mark } } : span;
       this.#enqueue({ spans: [marked], isRequest: false, notable: false });
@@ -151,6 +163,15 @@ export class TokenwaitSpanProcessor implements SpanProcessor {
   get counts(): Counts {
     const exporters = Object.fromEntries([...this.#queues].map(([name, queue]) => [name, { ...queue.counts }]));
     return { ...this.#counts, exporters };
+  }
+
+  waiting(limit = 100): WaitingRequest[] {
+    return this.#tracker.waiting(now(), limit);
+  }
+
+  /** For how many seconds each stuck replica has been so. */
+  get stuck(): Record<string, number> {
+    return this.#tracker.stuck;
   }
 
   onStart(): void {}
@@ -187,10 +208,18 @@ export class TokenwaitSpanProcessor implements SpanProcessor {
   #export(key: string, report: Report): void {
     const span = this.#observed.get(key);
     this.#observed.delete(key);
-    if (this.#recent[0].add(key).size >= RECENT_REQUESTS) this.#recent = [new Set(), this.#recent[0]];
-    const notable = report.slow === true || report.record.outcome !== 'ok';
-    if (span && this.#queues.size > 0) this.#enqueue({ spans: requestSpans(span, report), isRequest: true, notable });
-    this.#options.onReport?.(report);
+    const { record } = report;
+    if (this.#recent[0].set(key, record.replica).size >= RECENT_REQUESTS) this.#recent = [new Map(), this.#recent[0]];
+    if (!span) return;
+    const spans = requestSpans(span, report);
+    this.#enqueue({
+      spans,
+      isRequest: true,
+      notable: report.slow === true || record.outcome !== 'ok' || !!report.blocked,
+    });
+    const [{ attributes }] = spans;
+    const times = { startMs: hrTimeToMilliseconds(span.startTime), duration: record.endedAt - record.startedAt };
+    this.#options.onRequest?.({ report, attributes, row: rowOf({ ...span.spanContext(), ...times }, attributes) });
   }
 
   #enqueue(group: Group): void {

@@ -1,4 +1,15 @@
-import type { Notice, Report } from '@tokenwait/core';
+import { formatSeconds, type Notice, type Report } from '@tokenwait/core';
+
+const NO_BLOCKERS = 'Measured phases stay exact, but no blocker is named and most waits are unexplained.';
+
+const FINDINGS = {
+  engine_spans_arriving: "vLLM's own spans are arriving, and give exact timings.",
+  engine_spans_missing: "vLLM's own spans are not arriving.",
+  unseen_traffic:
+    'the engine runs requests that do not pass this proxy. They cannot be named, so verdicts are less sure.',
+  several_servers: `several servers answer at this address, as behind a load balancer. ${NO_BLOCKERS} Run a proxy beside each.`,
+  several_engines: `this server runs several engines (data parallelism). ${NO_BLOCKERS}`,
+};
 
 /** Says what each server offers and which flag would give more, once for each finding. */
 export class Advice {
@@ -29,7 +40,7 @@ export class Advice {
     } else if (engine?.source !== 'engine_span') {
       this.#once(
         replica,
-        'a reply had no timings, and no span came from vLLM, so its queue and prefill times are not exact. For chat, ' +
+        'a reply had no timings, and no span came from vLLM, so its queue and prefill times are estimated, or unknown. For chat, ' +
           'completions and responses, start vLLM (0.25 or newer) with --enable-per-request-metrics. For /v1/messages, ' +
           `n > 1 or an older vLLM (from 0.10.2), ${this.#howToSendSpans()}`,
       );
@@ -43,9 +54,16 @@ export class Advice {
     );
   }
 
-  onNotice({ replica, kind }: Notice): void {
-    if (kind === 'engine_spans_arriving') this.#once(replica, "vLLM's own spans are arriving, and give exact timings.");
-    if (kind === 'engine_spans_missing') this.#once(replica, "vLLM's own spans are not arriving.");
+  onNotice(notice: Notice): void {
+    const { replica } = notice;
+    if (notice.kind === 'stuck') {
+      const { seconds, requests } = notice;
+      this.#log(
+        `${replica}: STUCK. The engine has made no step for ${formatSeconds(seconds)}, with ${requests} open requests.`,
+      );
+    } else if (notice.kind === 'unstuck')
+      this.#log(`${replica}: stepping again, after ${formatSeconds(notice.seconds)}.`);
+    else if (notice.kind !== 'restarted') this.#once(replica, FINDINGS[notice.kind]);
   }
 
   #howToSendSpans(): string {

@@ -15,6 +15,8 @@ export interface ProxyOptions {
   injectUsage: boolean;
   /** In lower case. */
   tenantHeader?: string;
+  /** Of a trace in the user's backend, with `{traceId}` in it. */
+  traceUrl?: string;
   version: string;
   telemetry: ProcessorOptions;
   log(line: string): void;

@@ -5,6 +5,7 @@ import { ATTR_SERVICE_NAME, ATTR_SERVICE_VERSION } from '@opentelemetry/semantic
 import { type Counts, TokenwaitSpanProcessor } from '@tokenwait/otel';
 import type { FastifyInstance } from 'fastify';
 import { adminServer } from './admin/admin-server.ts';
+import { LivePage } from './admin/live-page.ts';
 import { Advice } from './advice.ts';
 import type { ProxyOptions } from './options.ts';
 import { probe } from './probe.ts';
@@ -15,7 +16,7 @@ import { Rotation, Upstream } from './traffic/upstream.ts';
 export interface RunningProxy {
   url: string;
   adminUrl: string;
-  status(): Counts & { inFlight: number };
+  status(): Counts & { inFlight: number; stuck: Record<string, number> };
   /** Fails readiness, drains, ends what is left and flushes. A second call ends the draining at once. */
   close(): Promise<void>;
 }
@@ -26,15 +27,21 @@ export class ListenError extends Error {}
 export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
   const { log, telemetry } = options;
   const advice = new Advice(log, options.injectUsage);
-  const processor = new TokenwaitSpanProcessor({
+  const processor: TokenwaitSpanProcessor = new TokenwaitSpanProcessor({
     receivesEngineSpans: true,
     ...telemetry,
     onStatus: (subject, { message }) => log(`${subject}: ${message}`),
     onNotice: (notice) => advice.onNotice(notice),
-    onReport(report) {
-      advice.onReport(report);
-      telemetry.onReport?.(report);
+    onRequest(finished) {
+      advice.onReport(finished.report);
+      page.add(finished.row);
+      telemetry.onRequest?.(finished);
     },
+  });
+  const page = new LivePage({
+    waiting: () => processor.waiting(),
+    stuck: () => processor.stuck,
+    traceUrl: options.traceUrl,
   });
   const provider = new BasicTracerProvider({
     resource: defaultResource()
@@ -58,12 +65,17 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
 
   let closing: Promise<void> | undefined;
   const probing = new AbortController();
-  const status = (): ReturnType<RunningProxy['status']> => ({ inFlight: traffic.inFlight, ...processor.counts });
+  const status = (): ReturnType<RunningProxy['status']> => ({
+    inFlight: traffic.inFlight,
+    stuck: processor.stuck,
+    ...processor.counts,
+  });
   const admin = adminServer({
     isReady: () => !closing,
     status,
     onSpans: (spans) => processor.receiveEngineSpans(spans),
   });
+  page.routes(admin);
 
   const shutDown = async (): Promise<void> => {
     probing.abort();

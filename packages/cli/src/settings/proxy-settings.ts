@@ -1,8 +1,29 @@
+import { DEFAULTS } from '@tokenwait/core';
 import { parseGpuSelector } from '@tokenwait/signals';
 import type { Table, Values } from './table.ts';
 import * as value from './values.ts';
 
 const LIST = /[\s,]+/;
+
+function ttftTarget(text: string): { model?: string; seconds: number } {
+  const split = text.lastIndexOf('=');
+  const model = text.slice(0, Math.max(0, split)).trim() || undefined;
+  return { model, seconds: value.milliseconds(text.slice(split + 1).trim()) / 1000 };
+}
+
+function tenantHeader(text: string): string {
+  const name = text.toLowerCase().replace(/:$/, '');
+  if (!/^[\w.-]{1,256}$/.test(name)) throw new Error("is not a header's name. Try x-tenant.");
+  if (/authorization|cookie|api-?_?key|token|secret/.test(name)) {
+    throw new Error('holds a credential, which must not reach a span. Choose a header that holds a name.');
+  }
+  return name;
+}
+
+function traceUrl(text: string): string {
+  const url = value.httpUrl(text, 'http://localhost:16686').href.replace(/(\{|%7B)trace_?id(\}|%7D)/gi, '{traceId}');
+  return url.includes('{traceId}') ? url : `${url.replace(/(\/(search|trace))?\/*$/, '')}/trace/{traceId}`;
+}
 
 /** The one declaration of each setting. Flags, variables, `--help` and docs/settings.md come from it. */
 export const PROXY_SETTINGS = {
@@ -52,7 +73,40 @@ export const PROXY_SETTINGS = {
     doc: '`http/protobuf` or `http/json`.',
   },
   record: { takes: 'FILE', parse: value.path, doc: 'Append spans to this file, as OTLP JSON lines.' },
-  ttftTarget: { takes: 'DURATION', parse: value.milliseconds, default: '500ms', doc: 'A request over this is slow.' },
+  ttftTarget: {
+    takes: '[MODEL=]DURATION',
+    parse: ttftTarget,
+    separator: /,/,
+    default: `${DEFAULTS.ttftTarget * 1000}ms`,
+    doc: 'A request over this is slow. Repeat it with a name for a model that has its own, as in `big-model=2s`.',
+  },
+  decodeTarget: {
+    takes: 'RATE',
+    parse: value.positiveNumber,
+    default: String(DEFAULTS.decodeTarget),
+    doc: 'Decoding at fewer tokens a second is slow.',
+  },
+  stuckAfter: {
+    takes: 'DURATION',
+    parse: value.milliseconds,
+    default: `${DEFAULTS.stuckAfter}s`,
+    doc: 'An engine that has work and makes no step for this long is reported as stuck.',
+  },
+  tenantHeader: {
+    takes: 'NAME',
+    parse: tenantHeader,
+    doc: 'A request header that names the tenant or application. Its value goes on the span.',
+  },
+  isolateTenants: {
+    parse: value.onOff,
+    default: 'false',
+    doc: 'Leave out the id of, and the link to, a blocker that belongs to another tenant.',
+  },
+  traceUrl: {
+    takes: 'URL',
+    parse: traceUrl,
+    doc: "For the page's links: Jaeger's address, or any URL with `{traceId}` in it.",
+  },
   injectUsage: {
     parse: value.onOff,
     default: 'true',

@@ -1,12 +1,12 @@
-import { type HrTime, SpanKind, SpanStatusCode, TraceFlags } from '@opentelemetry/api';
+import { type HrTime, type Link, SpanKind, SpanStatusCode, TraceFlags } from '@opentelemetry/api';
 import { addHrTimes, hrTimeDuration, millisToHrTime } from '@opentelemetry/core';
 import { RandomIdGenerator, type ReadableSpan } from '@opentelemetry/sdk-trace-base';
-import { describePhase, describeRequest, type Report } from '@tokenwait/core';
+import { describePhase, describeRequest, type Report, type SpanAttributes } from '@tokenwait/core';
 
 const ids = new RandomIdGenerator();
 
 /** The request span with what its report adds, and then its phases. */
-export function requestSpans(span: ReadableSpan, report: Report): ReadableSpan[] {
+export function requestSpans(span: ReadableSpan, report: Report): [ReadableSpan, ...ReadableSpan[]] {
   const { record } = report;
   // The span's start is the one reading of the wall clock. All else is an offset, so a clock step bends nothing.
   const timeOf = (at: number): HrTime => addHrTimes(span.startTime, millisToHrTime((at - record.startedAt) * 1000));
@@ -32,7 +32,7 @@ export function requestSpans(span: ReadableSpan, report: Report): ReadableSpan[]
     parentSpanContext: span.parentSpanContext,
     status: span.status,
     attributes: { ...span.attributes, ...describeRequest(report) },
-    links: span.links,
+    links: [...span.links, ...linksOf(report)],
     events: span.events,
     droppedAttributesCount: span.droppedAttributesCount,
     droppedEventsCount: span.droppedEventsCount,
@@ -56,4 +56,16 @@ export function requestSpans(span: ReadableSpan, report: Report): ReadableSpan[]
     };
   });
   return [request, ...phases];
+}
+
+function linksOf({ verdict, decode }: Report): Link[] {
+  const blockers = { blocker: verdict?.blocker, decode_blocker: decode?.blocker };
+  return Object.entries(blockers).flatMap(([role, blocker]) => {
+    if (!blocker) return [];
+    const attributes: SpanAttributes = { 'tokenwait.link': role };
+    return {
+      context: { traceId: blocker.traceId, spanId: blocker.spanId, traceFlags: TraceFlags.SAMPLED },
+      attributes,
+    };
+  });
 }

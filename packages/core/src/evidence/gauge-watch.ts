@@ -1,0 +1,85 @@
+import type { SchedulerSample } from '../samples.ts';
+
+/** What we have on a replica at the moment of a sample, in sequences. */
+export interface Ours {
+  /** Open, or ended so lately that the gauges may still count them. */
+  atMost: number;
+  /** Streams that were flowing before the sample and still are. */
+  atLeast: number;
+  /** Streams past their first token. */
+  decoding: number;
+  largestWaitingPrompt: number;
+}
+
+export type Finding = 'restarted' | 'unseen_traffic' | 'several_servers' | 'several_engines';
+
+/** A gauge lags by a step, so one sample proves nothing. */
+const IN_A_ROW = 3;
+const RESTART_SECONDS = 20;
+const SEVERAL_MEMORY = 600;
+const UNSEEN_MEMORY = 30;
+
+/** Holds vLLM's gauges against our own view, to learn the engine's limits and whether we see all of it. */
+export class GaugeWatch {
+  slots: number | undefined;
+  mostRunning: number | undefined;
+  /** The last sample counted requests that are not ours. */
+  unseenNow = false;
+  /** The last sample had nothing running but our decoding streams. */
+  onlyDecoding = false;
+  #last: SchedulerSample | undefined;
+  #streaks = { more: 0, fewer: 0, full: 0 };
+  #wentBackAt = Number.NEGATIVE_INFINITY;
+  #severalUntil = Number.NEGATIVE_INFINITY;
+  #unseenUntil = Number.NEGATIVE_INFINITY;
+
+  severalEngines(at: number): boolean {
+    return at < this.#severalUntil;
+  }
+
+  unseenTraffic(at: number): boolean {
+    return at < this.#unseenUntil;
+  }
+
+  add(sample: SchedulerSample, ours: Ours): Finding | undefined {
+    const { at, running, waiting = 0 } = sample;
+    const generated = (sample.generationTokensTotal ?? Number.NaN) - (this.#last?.generationTokensTotal ?? Number.NaN);
+    const steady = running === this.#last?.running;
+    this.#last = sample;
+    if ((sample.engines ?? 1) > 1) return this.#several(at, 'several_engines');
+    if (generated < 0) {
+      // A counter falls once when a server restarts, and again and again when servers take turns to answer.
+      const again = at - this.#wentBackAt < RESTART_SECONDS;
+      this.#wentBackAt = at;
+      this.slots = this.mostRunning = undefined;
+      return again ? this.#several(at, 'several_servers') : 'restarted';
+    }
+    if (running === undefined) return undefined;
+
+    this.mostRunning = Math.max(running, this.mostRunning ?? 0);
+    if (running > (this.slots ?? running)) this.slots = undefined;
+    this.unseenNow = running + waiting > ours.atMost;
+    this.onlyDecoding = steady && running <= ours.decoding && waiting > 0;
+    // Frozen gauges count what was there before the long step began.
+    if (generated === 0) return undefined;
+
+    const freeTokens = (1 - (sample.kvCacheUsage ?? 1)) * (sample.kvCacheTokens ?? 0);
+    const roomy = freeTokens > 2 * ours.largestWaitingPrompt && (sample.kvCacheUsage ?? 1) < 0.9;
+    if (this.#streak('full', this.onlyDecoding && running === this.mostRunning && roomy)) this.slots = running;
+    // A balancer that pins connections sends every scrape to one server, which then lacks some of our streams.
+    if (this.#streak('fewer', running + waiting < ours.atLeast)) return this.#several(at, 'several_servers');
+    if (!this.#streak('more', this.unseenNow) && !(this.unseenNow && this.unseenTraffic(at))) return undefined;
+    this.#unseenUntil = at + UNSEEN_MEMORY;
+    return this.severalEngines(at) ? undefined : 'unseen_traffic';
+  }
+
+  #streak(name: 'more' | 'fewer' | 'full', holds: boolean): boolean {
+    this.#streaks[name] = holds ? this.#streaks[name] + 1 : 0;
+    return this.#streaks[name] >= IN_A_ROW;
+  }
+
+  #several(at: number, finding: Finding): Finding {
+    this.#severalUntil = at + SEVERAL_MEMORY;
+    return finding;
+  }
+}

@@ -1,0 +1,104 @@
+import type { SpanAttributes } from './attributes.ts';
+import { PHASES, type PhaseName } from './phases.ts';
+import type { EngineTiming, Outcome, RequestId } from './record.ts';
+import { CAUSES, type Cause, type DecodeCause } from './verdict/causes.ts';
+
+/** One finished request, as summaries and the page use it. Plain JSON; durations are seconds; unknown is absent. */
+export interface RequestRow extends RequestId {
+  /** Milliseconds since the epoch. */
+  startMs: number;
+  duration: number;
+  outcome: Outcome;
+  /** vLLM's request id. */
+  responseId?: string;
+  model?: string;
+  replica?: string;
+  tenant?: string;
+  ttft?: number;
+  ttftLowerBound?: number;
+  phases: Partial<Record<PhaseName, number>>;
+  phaseSource?: EngineTiming['source'];
+  slow?: boolean;
+  cause?: Cause | 'none';
+  confidence?: number;
+  evidence?: string;
+  remedy?: string;
+  /** They add up to the TTFT or its lower bound, on fast requests too. */
+  wait: Partial<Record<Cause | 'baseline', number>>;
+  blocker?: RequestId & { tenant?: string; seconds?: number };
+  blocked?: { requests: number; seconds: number };
+  missReason?: string;
+  decode?: { cause: DecodeCause; evidence?: string; remedy?: string; blocker?: RequestId };
+  inputTokens?: number;
+  cachedTokens?: number;
+  outputTokens?: number;
+  itl?: number;
+  running?: number;
+  waiting?: number;
+  kvCacheUsage?: number;
+  preemptions?: number;
+  gpuUtilization?: number;
+  throttleReasons?: string[];
+}
+
+/** The row of a request span. The live page and the file readers both come through here, so they agree. */
+export function rowOf(
+  span: RequestId & Pick<RequestRow, 'startMs' | 'duration'>,
+  attributes: SpanAttributes,
+): RequestRow {
+  const idOf = (traceId?: string, spanId?: string): RequestId | undefined =>
+    traceId && spanId ? { traceId, spanId } : undefined;
+  const blocker = idOf(attributes['tokenwait.blocker.trace_id'], attributes['tokenwait.blocker.span_id']);
+  const [victims, harm] = [attributes['tokenwait.blocked.requests'], attributes['tokenwait.blocked.seconds']];
+  const decodeCause = attributes['tokenwait.decode.cause'] as DecodeCause | undefined;
+  const row: RequestRow = {
+    traceId: span.traceId,
+    spanId: span.spanId,
+    startMs: span.startMs,
+    duration: span.duration,
+    outcome: attributes['tokenwait.outcome'] as Outcome,
+    responseId: attributes['gen_ai.response.id'],
+    model: attributes['gen_ai.response.model'] ?? attributes['gen_ai.request.model'],
+    replica: attributes['tokenwait.replica'],
+    tenant: attributes['tokenwait.tenant'],
+    ttft: attributes['tokenwait.ttft'],
+    ttftLowerBound: attributes['tokenwait.ttft_lower_bound'],
+    phases: {},
+    phaseSource: attributes['tokenwait.phase.source'] as RequestRow['phaseSource'],
+    slow: attributes['tokenwait.slow'],
+    cause: attributes['tokenwait.cause'] as RequestRow['cause'],
+    confidence: attributes['tokenwait.cause_confidence'],
+    evidence: attributes['tokenwait.evidence'],
+    remedy: attributes['tokenwait.remedy'],
+    wait: {},
+    blocker: blocker && {
+      ...blocker,
+      tenant: attributes['tokenwait.blocker.tenant'],
+      seconds: attributes['tokenwait.blocker.seconds'],
+    },
+    blocked: victims === undefined || harm === undefined ? undefined : { requests: victims, seconds: harm },
+    missReason: attributes['tokenwait.prefix_cache.miss_reason'],
+    decode: decodeCause && {
+      cause: decodeCause,
+      evidence: attributes['tokenwait.decode.evidence'],
+      remedy: attributes['tokenwait.decode.remedy'],
+      blocker: idOf(attributes['tokenwait.decode.blocker.trace_id'], attributes['tokenwait.decode.blocker.span_id']),
+    },
+    inputTokens: attributes['gen_ai.usage.input_tokens'],
+    cachedTokens: attributes['gen_ai.usage.cache_read.input_tokens'],
+    outputTokens: attributes['gen_ai.usage.output_tokens'],
+    itl: attributes['tokenwait.itl.mean'],
+    running: attributes['tokenwait.scheduler.running'],
+    waiting: attributes['tokenwait.scheduler.waiting'],
+    kvCacheUsage: attributes['tokenwait.scheduler.kv_cache_usage'],
+    preemptions: attributes['tokenwait.scheduler.preemptions'],
+    gpuUtilization: attributes['tokenwait.gpu.utilization'],
+    throttleReasons: attributes['tokenwait.gpu.throttle_reasons'],
+  };
+  for (const [phase, name] of PHASE_NAMES) if (attributes[name] !== undefined) row.phases[phase] = attributes[name];
+  for (const [cause, name] of WAIT_NAMES) if (attributes[name] !== undefined) row.wait[cause] = attributes[name];
+  return row;
+}
+
+const PHASE_NAMES = PHASES.map((phase) => [phase, `tokenwait.phase.${phase}`] as const);
+const WAIT_NAMES = [...CAUSES, 'baseline' as const].map((cause) => [cause, `tokenwait.wait.${cause}`] as const);

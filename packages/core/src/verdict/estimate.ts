@@ -1,0 +1,31 @@
+import type { Evidence } from '../evidence/evidence.ts';
+import { clamp } from '../numbers.ts';
+import type { EngineTiming, RequestRecord } from '../record.ts';
+import { placementOf, type Timeline } from './timeline.ts';
+
+/** What vLLM would have reported as a stream's queue and prefill times, with one GPU to an engine. */
+export function estimateTiming(
+  record: RequestRecord,
+  waitEnd: number,
+  timeline: Timeline,
+  { learned }: Evidence,
+): EngineTiming | undefined {
+  const own = placementOf(timeline, record);
+  const { headersAt } = record;
+  if (!own || !record.streamed || headersAt === undefined) return undefined;
+  const { slices, placements } = timeline;
+
+  // The engine reads new requests between steps.
+  const running = slices.find((slice) => slice.to > headersAt);
+  const index = running ? slices.indexOf(running) : -1;
+  const busy = placements.some(
+    (other) => other !== own && other.first <= index && other.last >= index && other.first < own.earliest,
+  );
+  const fullStep = (learned.fullStepWork ?? 0) * (running?.slowdown ?? 1) + (running?.usualStep ?? 0);
+  const queuedAt = clamp(running?.isStep ? running.to : headersAt + (busy ? fullStep / 2 : 0), headersAt, waitEnd);
+
+  const [start, before] = [own.first <= own.last ? slices[own.first] : undefined, slices[own.first - 1]];
+  const planned = learned.plannedAhead * (before?.isStep ? before.to - before.from : fullStep);
+  const scheduledAt = start ? clamp(start.from - planned, queuedAt, waitEnd) : waitEnd;
+  return { source: 'estimated', queue: scheduledAt - queuedAt, prefill: waitEnd - scheduledAt };
+}

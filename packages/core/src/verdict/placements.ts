@@ -1,0 +1,89 @@
+import type { Evidence, Neighbour } from '../evidence/evidence.ts';
+import { partitionPoint } from '../series.ts';
+import { boundaryNear, type Slice } from './slices.ts';
+
+/** The slices in which a request's prefill can have run. There are none where `first` is past `last`. */
+export interface Placement {
+  request: Neighbour;
+  /** The first slice that the engine planned after it had the request. */
+  earliest: number;
+  first: number;
+  last: number;
+  /** All of its prefill is in these slices. */
+  whole: boolean;
+}
+
+/** Places each prefill, in order of arrival: by the engine's figure where we have it, else by the order of the queue. */
+export function placementsOf({ neighbours, learned, from, to }: Evidence, slices: readonly Slice[]): Placement[] {
+  // A step that was planned before a request was admitted counts in vLLM's prefill time, but holds none of its work.
+  const afterPlanned = (index: number): number => index + (slices[index]?.isStep ? learned.plannedAhead : 0);
+  const containing = (time: number): number => partitionPoint(slices, (slice) => slice.to < time);
+
+  const placements = neighbours
+    .filter((request): request is Neighbour & { arrivedAt: number } => request.arrivedAt !== undefined)
+    .sort((a, b) => a.arrivedAt - b.arrivedAt)
+    .map((request) => {
+      const { arrivedAt, firstTokenAt, prefill, endedAt } = request;
+      const done = firstTokenAt !== undefined && firstTokenAt <= to;
+      const last = done
+        ? boundaryNear(slices, firstTokenAt) - 1
+        : Math.min(containing(endedAt ?? to), slices.length - 1);
+      // Without a stream, the arrival that we know is the engine's own stamp, which it takes between two steps.
+      const next = request.streamed
+        ? partitionPoint(slices, (slice) => slice.from < arrivedAt)
+        : boundaryNear(slices, arrivedAt);
+      const earliest = arrivedAt < from ? 0 : afterPlanned(next);
+      const scheduledAt = firstTokenAt === undefined || prefill === undefined ? undefined : firstTokenAt - prefill;
+      const measured = scheduledAt === undefined ? undefined : afterPlanned(boundaryNear(slices, scheduledAt));
+      return {
+        request,
+        earliest,
+        first: measured ?? earliest,
+        last,
+        done,
+        measured,
+        whole: false,
+        since: scheduledAt ?? arrivedAt,
+      };
+    });
+
+  // Looking back from the end of the queue: admission is in order, so nobody starts later than one behind it did.
+  let [laterStart, laterEnd] = [slices.length, slices.length];
+  let interleaved = false;
+  const latestStarts = new Map<Placement, number>();
+  for (const placement of placements.toReversed()) {
+    const { request, done, measured } = placement;
+    if (!request.streamed && request.firstTokenAt === undefined) placement.last = Math.min(placement.last, laterEnd);
+    else if (placement.last > laterEnd + 1 && request.firstTokenAt !== undefined) interleaved = true;
+    latestStarts.set(placement, laterStart);
+    if (done) laterEnd = Math.min(laterEnd, placement.last);
+    laterStart = Math.min(laterStart, measured ?? laterEnd);
+  }
+
+  const runStarts = runStartsOf(slices);
+  let [earlierStart, earlierEnd] = [0, 0];
+  for (const placement of placements) {
+    const { request, last, done, measured, earliest, since } = placement;
+    const visible = request.streamed || request.firstTokenAt !== undefined;
+    if (measured === undefined && visible) {
+      const turn = interleaved || earlierEnd > last + (done ? 0 : slices.length) ? earlierStart : earlierEnd;
+      const latest = latestStarts.get(placement) ?? last;
+      placement.first = Math.max(earliest, Math.min(latest, turn), runStarts[last] ?? 0);
+    }
+    if (done) placement.first = Math.min(placement.first, last);
+    placement.whole = done && last >= 0 && (placement.first > 0 || since >= from);
+    earlierStart = Math.max(earlierStart, measured ?? 0);
+    if (visible) earlierEnd = Math.max(earlierEnd, done || (request.endedAt ?? to) < to ? last : slices.length);
+  }
+  return placements;
+}
+
+/** For each slice, where the unbroken run of slices with room for prefill began. A prefill does not pause. */
+function runStartsOf(slices: readonly Slice[]): number[] {
+  let start = 0;
+  return slices.map((slice, index) => {
+    const own = start;
+    if (slice.isStep && slice.room === 0) start = index + 1;
+    return Math.max(own, start);
+  });
+}
