@@ -54,6 +54,10 @@ const REQUEST = {
   ],
   'tokenwait.replica': ['string', "The upstream's name."],
   'tokenwait.tenant': ['string', 'The value of `--tenant-header`, cut to 256 characters.'],
+  'tokenwait.sample_weight': [
+    'number',
+    'Under sampling: how many requests this one stands for. 1 where it had to be kept.',
+  ],
   'tokenwait.ttft': ['seconds', 'First request byte to first token.'],
   'tokenwait.ttft_lower_bound': ['seconds', 'First request byte to the end, on a stream that got no token.'],
   'tokenwait.time_to_headers': ['seconds', 'First request byte to response headers.'],

@@ -9,6 +9,8 @@ export interface RequestRow extends RequestId {
   startMs: number;
   duration: number;
   outcome: Outcome;
+  /** How many requests it stands for, under sampling. Absent means 1. */
+  weight?: number;
   /** vLLM's request id. */
   responseId?: string;
   model?: string;
@@ -57,6 +59,7 @@ export function rowOf(
     startMs: span.startMs,
     duration: span.duration,
     outcome: attributes['tokenwait.outcome'] as Outcome,
+    weight: attributes['tokenwait.sample_weight'],
     responseId: attributes['gen_ai.response.id'],
     model: attributes['gen_ai.response.model'] ?? attributes['gen_ai.request.model'],
     replica: attributes['tokenwait.replica'],

@@ -74,6 +74,7 @@ case ${1:-servers} in
     install_nginx
     install_jaeger
     install_collector
+    for script in "$here"/install-*.sh; do [[ ! -e $script ]] || bash "$script"; done # each runs in $tools
     "$here/../../../rig/rig" --help >/dev/null # installs vLLM on first use
     ;;
   linters)
