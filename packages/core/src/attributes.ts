@@ -76,6 +76,7 @@ const REQUEST = {
   'tokenwait.phase.decode': ['seconds', 'First token, to the end of the reply.'],
   'tokenwait.phase.source': ['string', 'Of queue wait and prefill: `response`, `engine_span` or `estimated`.'],
   'tokenwait.phase.unsplit': ['boolean', 'Queue wait and prefill are unknown, so `handoff` contains them.'],
+  'tokenwait.dominant_phase': ['string', 'The longest phase before the first token. Absent where they are unsplit.'],
   'tokenwait.itl.mean': ['seconds', 'Decode time for each token after the first. Needs a token count.'],
   'tokenwait.itl.p50': ['seconds', 'Median gap between chunks, within 2%. A chunk can hold several tokens.'],
   'tokenwait.itl.p99': ['seconds', 'Likewise.'],

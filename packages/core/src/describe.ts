@@ -1,4 +1,5 @@
 import { known, type SpanAttributes } from './attributes.ts';
+import { dominantPhase } from './expand.ts';
 import { secondsPerToken, waitEndOf } from './phases.ts';
 import type { Report } from './report.ts';
 import type { State } from './state.ts';
@@ -42,6 +43,7 @@ export function describeRequest(report: Report): SpanAttributes {
     ...describeVerdict(report),
   };
   for (const { name, from, to } of phases) attributes[`tokenwait.phase.${name}`] = to - from;
+  if (!attributes['tokenwait.phase.unsplit']) attributes['tokenwait.dominant_phase'] = dominantPhase(phases);
   return known(attributes);
 }
 

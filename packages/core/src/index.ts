@@ -2,6 +2,7 @@ export { ATTRIBUTES, known, type SpanAttributes } from './attributes.ts';
 export { describePhase, describeRequest } from './describe.ts';
 export { isDuration, timingOfEngineSpan } from './engine-spans.ts';
 export type { TrackerEvent } from './events.ts';
+export { type EngineSpan, type Expansion, expandEngineSpan, type SkipReason } from './expand.ts';
 export { formatSeconds } from './numbers.ts';
 export { PHASES, type PhaseName, waitEndOf, withEngineTiming } from './phases.ts';
 export type { EngineTiming, Outcome, Prompt, PromptReuse, RequestRecord, RequestStart } from './record.ts';
