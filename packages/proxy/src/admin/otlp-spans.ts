@@ -44,9 +44,15 @@ interface Request {
 /** An OTLP export request as spans that an exporter takes. Throws on any other shape. */
 export function readableSpans(request: unknown): ReadableSpan[] {
   return ((request as Request).resourceSpans ?? []).flatMap((group) => {
-    const resource = resourceFromAttributes(attributesOf(group.resource?.attributes), { schemaUrl: group.schemaUrl });
+    const resource = resourceFromAttributes(attributesOf(group.resource?.attributes), {
+      schemaUrl: textOf(group.schemaUrl),
+    });
     return (group.scopeSpans ?? []).flatMap(({ scope, schemaUrl, spans = [] }) => {
-      const instrumentationScope = { name: String(scope?.name ?? ''), version: scope?.version?.toString(), schemaUrl };
+      const instrumentationScope = {
+        name: textOf(scope?.name) ?? '',
+        version: textOf(scope?.version),
+        schemaUrl: textOf(schemaUrl),
+      };
       return spans.map((span) => ({ ...readSpan(span), resource, instrumentationScope }));
     });
   });
@@ -56,9 +62,9 @@ function readSpan(span: Span): Omit<ReadableSpan, 'resource' | 'instrumentationS
   const context = contextOf(span);
   const [startTime, endTime] = [timeOf(span.startTimeUnixNano), timeOf(span.endTimeUnixNano)];
   return {
-    name: String(span.name ?? ''),
+    name: textOf(span.name) ?? '',
     // OTLP counts kinds from 1, the API from 0.
-    kind: Math.max(0, (Number(span.kind) || 0) - 1),
+    kind: Math.max(0, countOf(span.kind) - 1),
     spanContext: () => context,
     parentSpanContext: span.parentSpanId?.length
       ? contextOf({ traceId: span.traceId, spanId: span.parentSpanId })
@@ -67,17 +73,17 @@ function readSpan(span: Span): Omit<ReadableSpan, 'resource' | 'instrumentationS
     endTime,
     duration: hrTimeDuration(startTime, endTime),
     ended: true,
-    status: { code: Number(span.status?.code) || 0, message: span.status?.message?.toString() },
+    status: { code: countOf(span.status?.code), message: textOf(span.status?.message) },
     attributes: attributesOf(span.attributes),
     events: (span.events ?? []).map((event) => ({
-      name: String(event.name ?? ''),
+      name: textOf(event.name) ?? '',
       time: timeOf(event.timeUnixNano),
       attributes: attributesOf(event.attributes),
     })),
     links: (span.links ?? []).map((link) => ({ context: contextOf(link), attributes: attributesOf(link.attributes) })),
-    droppedAttributesCount: Number(span.droppedAttributesCount) || 0,
-    droppedEventsCount: Number(span.droppedEventsCount) || 0,
-    droppedLinksCount: Number(span.droppedLinksCount) || 0,
+    droppedAttributesCount: countOf(span.droppedAttributesCount),
+    droppedEventsCount: countOf(span.droppedEventsCount),
+    droppedLinksCount: countOf(span.droppedLinksCount),
   };
 }
 
@@ -96,7 +102,18 @@ function hexOf(id: Id | undefined, digits: number): string {
   return hex;
 }
 
+// These spans share batches with ours, so a value of the wrong type must not reach an exporter.
+function textOf(value: unknown): string | undefined {
+  return typeof value === 'string' ? value : undefined;
+}
+
+function countOf(value: unknown): number {
+  const count = Number(value);
+  return Number.isInteger(count) && count >= 0 && count < 2 ** 31 ? count : 0;
+}
+
 function timeOf(nanos: Nanos = 0): HrTime {
+  if (BigInt.asUintN(64, BigInt(nanos)) !== BigInt(nanos)) throw new Error('not a time');
   return [Number(BigInt(nanos) / 1_000_000_000n), Number(BigInt(nanos) % 1_000_000_000n)];
 }
 

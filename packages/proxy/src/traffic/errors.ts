@@ -1,4 +1,4 @@
-import type { ServerResponse } from 'node:http';
+import { type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Ending } from '@tokenwait/otel';
 
 type Failure = Extract<Ending, { errorType: string }>;
@@ -43,6 +43,9 @@ export function endingOf(code: ErrorCode, replyStarted: boolean): Failure {
 export function sendError(response: ServerResponse, code: ErrorCode): void {
   const [, status, message] = ERRORS[code];
   const body = JSON.stringify({ error: { message: `tokenwait: ${message}`, type: 'proxy_error', param: null, code } });
-  response.writeHead(status, { 'content-type': 'application/json', 'content-length': Buffer.byteLength(body) });
-  response.end(body);
+  const headers = { 'content-type': 'application/json', 'content-length': Buffer.byteLength(body) };
+  response.writeHead(status, STATUS_CODES[status], headers).write(body);
+  // Ending can close the connection, and that would reset a client that sends its whole body before it reads.
+  if (response.req.complete) response.end();
+  else response.req.once('end', () => response.end());
 }

@@ -47,16 +47,18 @@ export class Exchange {
     const [request, upload] = [this.#request, this.#upload];
     const route = inferenceRoute(request.method ?? '', this.#target);
     if (route) this.#traced = traceRequest(this.#context.tracing, request, route);
-    // A pipelined reply has no socket until its turn, and would never hear that the client left.
-    (this.#response.socket ? this.#response : request.socket).once('close', () =>
-      this.#finish({ kind: 'client_closed' }),
-    );
+    this.#response.once('close', () => this.abandon());
 
     if (upload.announcedTooLarge) this.fail('body_too_large');
     else if (!upload.exists) this.#send({ upgrade }, {}, false);
     else if (route && !/^multipart\//i.test(request.headers['content-type'] ?? '')) {
       upload.hold((bytes) => this.#sendWhole(bytes, route.dialect === 'chat' || route.dialect === 'completions'));
     } else this.#send({ body: upload }, {}, false);
+  }
+
+  /** The client has gone. */
+  abandon(): void {
+    this.#finish({ kind: 'client_closed' });
   }
 
   fail(code: ErrorCode): void {

@@ -62,7 +62,9 @@ export class Relay {
     if (location?.startsWith(`${base}/`)) changes.location = location.slice(base.length).replace(/^[/\\]+/, '/');
 
     options.observation?.responseHead({ status: head.status, contentType, readable });
-    response.writeHead(head.status, head.statusText, nextHop(head.raw, changes));
+    // undici decodes the reason phrase as UTF-8, and Node throws on what that can give.
+    const reason = /^[ -~]+$/.test(head.statusText ?? '') ? head.statusText : undefined;
+    response.writeHead(head.status, reason, nextHop(head.raw, changes));
     // Not `flushHeaders`, which writes them as UTF-8 and so alters bytes above 127.
     response.write('', 'latin1');
   }

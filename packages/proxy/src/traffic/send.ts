@@ -46,6 +46,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
 
   const attempt = (upstream: Upstream, connection: Connection): void => {
     let readBefore: number | undefined;
+    let bodiless = false;
     current = connection;
     tried.add(upstream);
     listener.onAttempt(upstream, attempts++);
@@ -64,6 +65,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
         onResponseStart(controller, status, parsed, statusText) {
           if (status < 200) return;
           body = undefined;
+          bodiless = status === 204 || status === 304;
           const header = (name: string): string | undefined => parsed[name]?.toString();
           listener.onHead({ status, statusText, raw: rawOf(controller), header, upstream, flow: controller });
         },
@@ -77,6 +79,8 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
         onResponseError(_controller, error) {
           if (current !== connection) return;
           cancel();
+          // These may state the length of a body that they do not have, which undici takes for a cut.
+          if (bodiless) return listener.onEnd();
           const code = errorCodeOf(error, readBefore !== undefined);
           const resendable = Array.isArray(body) || !body?.touched;
           const stale =

@@ -13,6 +13,8 @@ export class TrafficServer {
   readonly app: FastifyInstance;
   readonly #context: ExchangeContext;
   readonly #open = new Set<Exchange>();
+  /** A pipelined reply has no socket until its turn, and would never hear that the client left. */
+  readonly #pipelined = new WeakMap<Socket, Set<Exchange>>();
   #onIdle: (() => void) | undefined;
 
   constructor(context: Omit<ExchangeContext, 'onFinished'>) {
@@ -63,12 +65,24 @@ export class TrafficServer {
     if (!this.app.server.listening) response.shouldKeepAlive = false;
     const exchange = new Exchange(this.#context, request, response);
     this.#open.add(exchange);
+    if (!response.socket) this.#watchPipelined(request.socket, response, exchange);
     exchange.start(upgrade);
+  }
+
+  #watchPipelined(socket: Socket, response: ServerResponse, exchange: Exchange): void {
+    const waiting = this.#pipelined.get(socket) ?? new Set();
+    if (!this.#pipelined.has(socket)) {
+      socket.once('close', () => {
+        for (const each of waiting) each.abandon();
+      });
+    }
+    this.#pipelined.set(socket, waiting.add(exchange));
+    response.once('close', () => waiting.delete(exchange));
   }
 
   #upgrade(request: IncomingMessage, socket: Socket, head: Buffer): void {
     if (head.length > 0) socket.unshift(head);
-    if (request.headers.upgrade?.toLowerCase() !== 'websocket') {
+    if (request.method !== 'GET' || request.headers.upgrade?.toLowerCase() !== 'websocket') {
       declineUpgrade(this.app.server, request, socket);
       return;
     }
@@ -79,6 +93,8 @@ export class TrafficServer {
     response.on('finish', () => socket.destroySoon());
     socket.on('drain', () => response.emit('drain'));
     socket.on('error', () => socket.destroy());
+    // Node's server no longer watches this socket, and leaves it half open when the client goes.
+    socket.on('end', () => socket.destroySoon());
     this.#forward(request, response, request.headers.upgrade);
   }
 }

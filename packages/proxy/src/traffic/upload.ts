@@ -66,7 +66,8 @@ export class Upload {
   discard(): void {
     this.#discarded = true;
     this.release();
-    this.#request.resume();
+    // Not `resume`, which is forgotten while `passThrough` is reading.
+    this.#request.on('data', () => {});
   }
 
   get #announcedBytes(): number {
