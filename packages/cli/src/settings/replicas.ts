@@ -8,7 +8,16 @@ import { flagOf, UsageError } from './table.ts';
 /** The prefix index keeps one bit for each. */
 const MAX_UPSTREAMS = 32;
 
-const isLoopback = (url: URL): boolean => /^(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])$/.test(url.hostname);
+const LOOPBACK = /^(localhost|127\.0\.0\.1|0\.0\.0\.0|::1?)$/;
+
+const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$/g, '');
+const isLoopback = (url: URL): boolean => LOOPBACK.test(hostOf(url));
+
+/** Whether `url` leads to a listener of ours. One on the pod's address can share a port with vLLM on loopback. */
+function leadsTo(url: URL, host: string, port: number): boolean {
+  if (Number(url.port || (url.protocol === 'https:' ? 443 : 80)) !== port) return false;
+  return hostOf(url) === host.toLowerCase() || (isLoopback(url) && LOOPBACK.test(host));
+}
 
 /** Pairs each upstream with the settings that are given once for each. */
 export function replicasOf(settings: ProxySettings): ReplicaOptions[] {
@@ -44,11 +53,14 @@ function problemsOf(settings: ProxySettings): string[] {
       problems.push(`${flagOf(name)}: ${given} given, for ${length} --upstream. Give one for each.`);
   }
   if (settings.gpus.length > 0 && settings.gpuMetrics.length === 0) problems.push('--gpus needs --gpu-metrics.');
-  const isOurs = (url: URL | undefined, port: number): boolean => !!url && isLoopback(url) && url.port === String(port);
-  if (settings.upstream.some((url) => isOurs(url, settings.port))) {
-    problems.push(`--upstream: port ${settings.port} is the proxy's own. Give the proxy another with --port.`);
+  const { host, port, adminHost, adminPort, otlpEndpoint } = settings;
+  if (port !== 0 && port === adminPort && host === adminHost) {
+    problems.push(`--port and --admin-port are both ${port}. Give one of them another.`);
   }
-  if (isOurs(settings.otlpEndpoint, settings.adminPort)) {
+  if (settings.upstream.some((url) => leadsTo(url, host, port))) {
+    problems.push(`--upstream: port ${port} is the proxy's own. Give the proxy another with --port.`);
+  }
+  if (otlpEndpoint && leadsTo(otlpEndpoint, adminHost, adminPort)) {
     problems.push("--otlp-endpoint is the proxy's own admin port. Only vLLM should send spans there.");
   }
   return problems;

@@ -43,7 +43,7 @@ export function readSettings<Declared extends Table>(
   const values: Record<string, unknown> = {};
   for (const [name, setting] of Object.entries(table)) {
     const variables = { [variableOf(name)]: undefined, ...setting.variables };
-    const variable = Object.keys(variables).find((each) => tidy(env[each] ?? '') !== '');
+    const variable = Object.keys(variables).find((each) => isSet(each, env));
     const fromVariable = flags[name] === undefined ? variable : undefined;
     const given = flags[name] ?? (fromVariable ? env[fromVariable] : setting.default) ?? [];
     const texts = [given].flat().map((text) => tidy(String(text)));
@@ -54,7 +54,9 @@ export function readSettings<Declared extends Table>(
           if (text === '') throw new Error('is empty.');
           return ((fromVariable && variables[fromVariable]) || setting.parse)(text);
         } catch (error) {
-          problems.push(`${fromVariable ?? flagOf(name)}: ${shown(text)} ${(error as Error).message}`);
+          // A separator inside a password would leave half of it looking like a port.
+          const quoted = texts.find((whole) => whole.includes(text) && whole.includes('@')) ?? text;
+          problems.push(`${fromVariable ?? flagOf(name)}: ${shown(quoted)} ${(error as Error).message}`);
           return undefined;
         }
       },
@@ -63,6 +65,12 @@ export function readSettings<Declared extends Table>(
   }
   if (problems.length > 0) throw new UsageError(...problems);
   return values as Values<Declared>;
+}
+
+/** For a service named tokenwait, Kubernetes gives every pod of the namespace `TOKENWAIT_PORT=tcp://…`. */
+function isSet(variable: string, env: Environment): boolean {
+  const text = tidy(env[variable] ?? '');
+  return text !== '' && !(variable.endsWith('_PORT') && text.startsWith('tcp://'));
 }
 
 /** Env files leave quotes, byte order marks and carriage returns on their values. */

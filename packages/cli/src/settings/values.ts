@@ -81,7 +81,9 @@ export function httpUrl(text: string, example: string): URL {
 export const upstreamUrl: Parse<URL> = (text) => {
   const url = httpUrl(text, 'http://localhost:8000');
   if (url.search || url.hash) throw new Error('must not have a query. Try the bare address of the server.');
-  url.pathname = url.pathname.replace(/\/+$/, '').replace(/\/v1(\/chat\/completions|\/completions)?$/, '');
+  url.pathname = url.pathname
+    .replace(/\/+$/, '')
+    .replace(/\/v1(\/(chat\/completions|completions|responses|messages|embeddings|models))?$/, '');
   return url;
 };
 
