@@ -13,16 +13,16 @@ import {
   type RequestStart,
   type SpanAttributes,
   type TrackerEvent,
-  withEngineTiming,
 } from '@tokenwait/core';
 import type { Replica } from './replica.ts';
+import { describeReply, withReply } from './reply/describe-reply.ts';
 import { type Ending, outcomeOf } from './reply/outcome.ts';
 import { ReplyReader } from './reply/reply-reader.ts';
-import type { Chunk, PrefixIndex } from './request/prefix-index.ts';
-import { promptTextOf } from './request/prompt-text.ts';
-import { countPrompts, describeBody, field, type RequestBody } from './request/request-body.ts';
+import type { PrefixIndex } from './request/prefix-index.ts';
+import { countPrompts, describeBody, type RequestBody } from './request/request-body.ts';
+import { type WatchedPrompt, watchPrompt } from './request/watched-prompt.ts';
 import type { Route } from './routes.ts';
-import { asCount, asName } from './untrusted.ts';
+import { asName } from './untrusted.ts';
 
 /** What an observation needs of its processor. */
 export interface Observer {
@@ -48,7 +48,7 @@ export class Observation {
   readonly #key: string;
   readonly #request: RequestStart & Pick<RequestRecord, 'headersAt' | 'clientStall' | 'unobserved'>;
   #body: RequestBody | undefined;
-  #chunks: Chunk[] | undefined;
+  #prompt: WatchedPrompt | undefined;
   #replica: Replica | undefined;
   #status: number | undefined;
   #reply: ReplyReader | undefined;
@@ -103,9 +103,11 @@ export class Observation {
     this.#step(() => {
       const at = this.#observer.now();
       const { dialect } = this.#route;
-      this.#request.headersAt = at;
       this.#status = status;
-      if (!dialect || status >= 300) return;
+      // Only the headers of a success mark the end of tokenizing: after an error, the engine never gets the request.
+      if (status >= 300) return;
+      this.#request.headersAt = at;
+      if (!dialect) return;
       this.#request.streamed = isEventStream(contentType);
       if (readable) this.#reply = new ReplyReader(dialect, this.#request.streamed, this.#replica?.isVllm === true);
       else this.#request.unobserved = true;
@@ -166,61 +168,25 @@ export class Observation {
       [ATTR_HTTP_RESPONSE_STATUS_CODE]: sentStatus,
       [ATTR_SERVER_ADDRESS]: replica?.address.host,
       [ATTR_SERVER_PORT]: replica?.address.port,
-      'gen_ai.response.id': reply?.id,
-      'gen_ai.response.model': reply?.model,
-      'gen_ai.response.finish_reasons': reply?.finishes ? reply.finishReasons : undefined,
-      'gen_ai.usage.reasoning.output_tokens': reply?.usage.reasoning,
-      'tokenwait.first_output': reply?.firstOutput,
-      'tokenwait.output_events': streamed ? reply?.outputEvents : undefined,
-      'tokenwait.observed': request.unobserved ? 'no' : reply?.skipped && 'partly',
+      ...(reply && describeReply(reply, streamed)),
+      ...(request.unobserved && { 'tokenwait.observed': 'no' }),
     });
-
-    const record: RequestRecord = {
-      ...request,
-      ...reply?.marks,
-      model: served,
-      endedAt,
-      outcome,
-      inputTokens: reply?.usage.input,
-      cachedTokens: reply?.usage.cached,
-      outputTokens: reply?.usage.output,
-      gaps: reply?.gaps.summary(),
-    };
-    if (record.firstOutputAt === undefined) {
-      // An engine that fails before the first token still sends the opening event.
-      if (outcome !== 'ok' && outcome !== 'client_closed') return { ...record, firstTokenAt: undefined };
-      if (reply?.skipped) record.unobserved = true;
-      // An answer of nothing but its end token.
-      if (outcome === 'ok') record.firstTokenAt ??= record.firstEventAt;
-    }
-    return reply?.timing ? withEngineTiming(record, reply.timing) : record;
+    const record: RequestRecord = { ...request, model: served, endedAt, outcome };
+    return reply ? withReply(record, reply) : record;
   }
 
   #readPrompt(): void {
-    const [body, replica, { dialect }, { prefixes }] = [this.#body, this.#replica, this.#route, this.#observer];
+    const [body, replica, { dialect }, { tenant, model }] = [this.#body, this.#replica, this.#route, this.#request];
     this.#body = undefined;
     if (!body || !replica || !dialect) return;
-    const text = promptTextOf(body);
-    const salt = body.fields.get('cache_salt');
-    const scope = [
-      this.#request.tenant,
-      this.#request.model,
-      salt && body.bytes.toString('latin1', salt.start, salt.end),
-    ];
-    this.#chunks = prefixes.chunk(body.bytes, text, JSON.stringify(scope));
-    this.#request.prompt = {
-      bytes: text.bytes,
-      opaque: text.opaque || countPrompts(body, dialect) > 1 || undefined,
-      maxTokens: asCount(field(body, 'truncate_prompt_tokens')),
-      reuse: prefixes.lookUp(this.#chunks, replica.index),
-    };
+    this.#prompt = watchPrompt(this.#observer.prefixes, body, { dialect, replica: replica.index, tenant, model });
+    this.#request.prompt = this.#prompt.prompt;
     this.#observer.emit({ type: 'prompt', key: this.#key, prompt: this.#request.prompt });
   }
 
-  /** Only once it has been computed: the retry of an abandoned request misses no cache. */
   #rememberPrompt(): void {
-    if (this.#chunks && this.#replica) this.#observer.prefixes.remember(this.#chunks, this.#replica.index);
-    this.#chunks = undefined;
+    if (this.#replica) this.#prompt?.remember(this.#replica.index);
+    this.#prompt = undefined;
   }
 
   #set(attributes: SpanAttributes): void {

@@ -29,6 +29,9 @@ const BATCH_SPANS = 64;
 const BATCH_DELAY_MS = 200;
 const MAX_BACKOFF_MS = 5000;
 
+/** The exporter threw, as it does on a span that it cannot encode. */
+class Unexportable extends Error {}
+
 /** Batches whole requests for one exporter, and keeps them through an outage. The SDK's processor does neither. */
 export class ExportQueue {
   readonly counts: ExportCounts = {
@@ -44,6 +47,7 @@ export class ExportQueue {
   readonly #notable: Group[] = [];
   readonly #ordinary: Group[] = [];
   #timer: NodeJS.Timeout | undefined;
+  #timerMs = 0;
   #exporting: Promise<boolean> | undefined;
   #backoffMs = 0;
   #closed = false;
@@ -84,8 +88,10 @@ export class ExportQueue {
   #schedule(): void {
     if (this.#exporting || this.#closed || this.counts.queuedSpans === 0) return;
     const delayMs = this.#backoffMs || (this.counts.queuedSpans >= BATCH_SPANS ? 0 : BATCH_DELAY_MS);
-    if (this.#timer && delayMs > 0) return;
+    // Only ever brought forward: if each arrival set it anew, steady traffic would keep it from firing.
+    if (this.#timer && this.#timerMs <= delayMs) return;
     clearTimeout(this.#timer);
+    this.#timerMs = delayMs;
     this.#timer = setTimeout(() => void this.#exportBatch(), delayMs).unref();
   }
 
@@ -112,6 +118,7 @@ export class ExportQueue {
 
   /** Resolves to whether the batch has left the queue. */
   async #send(batch: Group[]): Promise<boolean> {
+    if (batch.length === 0) return true;
     const error = await this.#export(batch.flatMap((group) => group.spans));
     const again = error !== undefined && !isRefusal(error);
     if (error) this.counts.failedExports++;
@@ -130,7 +137,7 @@ export class ExportQueue {
         resolve(code === ExportResultCode.SUCCESS ? undefined : (error ?? new Error('export failed'))),
       );
     })
-      .catch((thrown: unknown) => (thrown instanceof Error ? thrown : new Error('export failed')))
+      .catch((thrown: unknown) => new Unexportable(thrown instanceof Error ? thrown.message : 'export failed'))
       .finally(() => clearTimeout(timer));
   }
 
@@ -147,7 +154,7 @@ export class ExportQueue {
   }
 }
 
-/** The receiver objects to this very batch, so sending it again would block those behind it for ever. */
+/** The fault lies in this very batch, so sending it again would block those behind it for ever. */
 function isRefusal(error: Error): boolean {
-  return 'code' in error && [400, 413, 422, 500].includes(error.code as number);
+  return error instanceof Unexportable || ('code' in error && [400, 413, 422, 500].includes(error.code as number));
 }

@@ -85,15 +85,20 @@ export class ReplyReader {
 
   #mark({ output, fromVllm }: Facts, at: number): void {
     const { marks } = this;
-    marks.firstEventAt ??= at;
+    // An event too large to read may have been the first of any kind.
+    const missedNone = this.skipped !== 'oversized';
+    if (missedNone) marks.firstEventAt ??= at;
     // vLLM sends its opening event with the first token, which a parser may then hold back. Others send it at once.
-    if (output || fromVllm || (this.#serverIsVllm && this.#dialect !== 'chat')) marks.firstTokenAt ??= at;
+    const holdsToken = output || fromVllm || (this.#serverIsVllm && this.#dialect !== 'chat');
+    if (holdsToken && missedNone) marks.firstTokenAt ??= at;
     if (!output) return;
     if (marks.lastTokenAt !== undefined && at > marks.lastTokenAt) this.gaps.add(at - marks.lastTokenAt);
     marks.lastTokenAt = at;
-    marks.firstOutputAt ??= at;
-    if (output === 'text') marks.firstAnswerAt ??= at;
-    this.firstOutput ??= output;
+    if (missedNone) {
+      marks.firstOutputAt ??= at;
+      if (output === 'text') marks.firstAnswerAt ??= at;
+      this.firstOutput ??= output;
+    }
     this.outputEvents++;
   }
 

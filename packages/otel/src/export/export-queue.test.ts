@@ -1,0 +1,116 @@
+import { ExportResultCode } from '@opentelemetry/core';
+import type { ReadableSpan, SpanExporter } from '@opentelemetry/sdk-trace-base';
+import fc from 'fast-check';
+import { afterEach, beforeEach, expect, test, vi } from 'vitest';
+import { ExportQueue, type Group, type QueueOptions } from './export-queue.ts';
+
+beforeEach(() => void vi.useFakeTimers());
+afterEach(() => void vi.useRealTimers());
+
+type Mode = 'up' | 'down' | 'hangs' | 'refuses' | 'throws';
+
+function start(options: QueueOptions = {}) {
+  const receiver = { mode: 'up' as Mode, batches: [] as string[][] };
+  const exporter: SpanExporter = {
+    export(spans, done) {
+      const { mode } = receiver;
+      if (mode === 'throws') throw new TypeError('cannot encode');
+      if (mode === 'hangs') return;
+      if (mode === 'up') receiver.batches.push(spans.map(({ name }) => name));
+      const error = Object.assign(new Error(), { code: mode === 'refuses' ? 400 : 'ECONNREFUSED' });
+      done(mode === 'up' ? { code: ExportResultCode.SUCCESS } : { code: ExportResultCode.FAILED, error });
+    },
+    shutdown: async () => {},
+  };
+  const queue = new ExportQueue(exporter, options, () => {});
+  return { queue, receiver, names: (): string[] => [...new Set(receiver.batches.flat())] };
+}
+
+const group = (name: string, size = 7, notable = false, isRequest = true): Group => ({
+  spans: Array(size).fill({ name } as ReadableSpan),
+  isRequest,
+  notable,
+});
+
+test('through any outages a request leaves whole and once, or is counted as dropped, within the bound', async () => {
+  const add = fc.record({ size: fc.integer({ min: 1, max: 7 }), notable: fc.boolean(), isRequest: fc.boolean() });
+  const modes = fc.constantFrom<Mode>('up', 'down', 'hangs', 'refuses', 'throws');
+  const steps = fc.array(fc.oneof(fc.array(add, { maxLength: 20 }), modes, fc.nat(2000)), { size: 'medium' });
+  await fc.assert(
+    fc.asyncProperty(steps, fc.integer({ min: 1, max: 150 }), async (all, maxQueuedSpans) => {
+      const { queue, receiver } = start({ maxQueuedSpans, exportTimeoutMs: 1000 });
+      const added: Group[] = [];
+      for (const step of all) {
+        if (typeof step === 'string') receiver.mode = step;
+        else if (typeof step === 'number') await vi.advanceTimersByTimeAsync(step);
+        else {
+          for (const { size, notable, isRequest } of step) {
+            added.push(group(String(added.length), size, notable, isRequest));
+            queue.add(added[added.length - 1]);
+          }
+        }
+        expect(queue.counts.queuedSpans).toBeLessThanOrEqual(maxQueuedSpans);
+      }
+      await Promise.all([queue.shutdown(), vi.advanceTimersByTimeAsync(5000)]);
+
+      const sent = receiver.batches.map((batch) => [...new Set(batch)].map((name) => added[Number(name)]));
+      expect(receiver.batches).toEqual(
+        sent.map((groups) => groups.flatMap(({ spans }) => spans.map(({ name }) => name))),
+      );
+      expect(receiver.batches.filter(({ length }) => length === 0 || length >= 64 + 7)).toEqual([]);
+      const exported = new Set(sent.flat());
+      const lost = added.filter((each) => !exported.has(each));
+      expect(exported.size).toBe(sent.flat().length);
+      expect(queue.counts).toMatchObject({
+        queuedSpans: 0,
+        exportedRequests: [...exported].filter(({ isRequest }) => isRequest).length,
+        droppedRequests: lost.filter(({ isRequest }) => isRequest).length,
+        droppedOtherSpans: lost.flatMap(({ isRequest, spans }) => (isRequest ? [] : spans)).length,
+      });
+    }),
+    { seed: 1, numRuns: 60 },
+  );
+});
+
+test.each<Mode>(['down', 'hangs'])('requests outlast 40 s in which the receiver %s, in order', async (mode) => {
+  const { queue, receiver, names } = start();
+  receiver.mode = mode;
+  const all = Array.from({ length: 1000 }, (_, index) => String(index));
+  for (const name of all) queue.add(group(name, 4));
+  await vi.advanceTimersByTimeAsync(40_000);
+  receiver.mode = 'up';
+  await vi.advanceTimersByTimeAsync(40_000);
+  expect(names()).toEqual(all);
+  expect(queue.counts.failedExports).toBeLessThan(20);
+});
+
+test('a full queue drops its oldest ordinary requests before any notable one', async () => {
+  const { queue, names } = start({ maxQueuedSpans: 21 });
+  for (const name of ['slow 1', 'a', 'b', 'slow 2', 'c']) queue.add(group(name, 7, name.startsWith('slow')));
+  await queue.flush();
+  expect([names(), queue.counts.droppedRequests]).toEqual([['slow 1', 'slow 2', 'c'], 2]);
+});
+
+test.each<Mode>(['refuses', 'throws'])(
+  'a batch on which the exporter %s does not block those behind it',
+  async (mode) => {
+    const { queue, receiver, names } = start();
+    receiver.mode = mode;
+    queue.add(group('bad'));
+    await vi.advanceTimersByTimeAsync(200);
+    receiver.mode = 'up';
+    queue.add(group('good'));
+    await queue.flush();
+    expect([names(), queue.counts.droppedRequests]).toEqual([['good'], 1]);
+  },
+);
+
+test('arrivals do not put off a full batch that is already due', () => {
+  const { queue, names } = start();
+  queue.add(group('full', 64));
+  let exportedByThen: string[] = [];
+  setTimeout(() => (exportedByThen = names()));
+  queue.add(group('next'));
+  vi.advanceTimersByTime(1);
+  expect(exportedByThen).toEqual(['full']);
+});

@@ -1,0 +1,237 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import net from 'node:net';
+import { join } from 'node:path';
+import type { ReadableSpan } from '@opentelemetry/sdk-trace-base';
+import { describe, expect, test } from 'vitest';
+import { readableSpans } from '../../packages/proxy/src/admin/otlp-spans.ts';
+import { mockCollector, run, runProxy } from './command.ts';
+import {
+  type Answer,
+  ASK,
+  call,
+  closedPort,
+  elapse,
+  get,
+  HELLO,
+  isRequest,
+  listen,
+  mockVllm,
+  replies,
+  STREAM,
+  scratch,
+  streams,
+} from './harness.ts';
+import { DONE, data, finish, METRICS, SSE, streamOf, text } from './replies.ts';
+
+const hello = streams(...HELLO);
+const opens: Answer = ({ response }) => response.writeHead(200, SSE).write(text('a'));
+const outcomesOf = (spans: ReadableSpan[]): unknown[] =>
+  spans.filter(isRequest).map(({ attributes }) => attributes['tokenwait.outcome']);
+const spansIn = (lines: string): ReadableSpan[] =>
+  lines
+    .trimEnd()
+    .split('\n')
+    .flatMap((line) => readableSpans(JSON.parse(line)));
+
+describe('SIGTERM', () => {
+  async function midStream(...args: string[]) {
+    const [vllm, collector] = [await mockVllm(opens), await mockCollector()];
+    const proxy = await runProxy(['--upstream', vllm.url, '--otlp-endpoint', collector.url, ...args]);
+    expect((await get(proxy.adminUrl, '/readyz')).status).toBe(200);
+    const client = call(proxy.url, STREAM);
+    await client.received(text('a'));
+    proxy.child.kill('SIGTERM');
+    await proxy.stderr.find((line) => line.startsWith('Waiting for 1 open request'));
+    return { proxy, client, collector, seen: await vllm.requests.next() };
+  }
+
+  test('fails readiness, lets a stream finish, and flushes its span', async () => {
+    const { proxy, client, collector, seen } = await midStream();
+    expect((await get(proxy.adminUrl, '/readyz')).status).toBe(503);
+    expect((await get(proxy.adminUrl, '/healthz')).status).toBe(200);
+    expect(JSON.parse((await get(proxy.adminUrl, '/status')).text)).toMatchObject({ inFlight: 1 });
+    seen.response.end(text('b') + finish() + DONE);
+    expect(await client.reply).toMatchObject({ whole: true, text: text('a') + text('b') + finish() + DONE });
+    expect([await proxy.exitCode, outcomesOf(collector.spans.items)]).toEqual([0, ['ok']]);
+  });
+
+  test('cuts a stream at --drain-timeout, and still flushes its span', async () => {
+    const { proxy, client, collector, seen } = await midStream('--drain-timeout', '100ms');
+    expect(await client.reply).toMatchObject({ whole: false, text: text('a') });
+    await seen.closed;
+    expect([await proxy.exitCode, outcomesOf(collector.spans.items)]).toEqual([0, ['truncated']]);
+    expect(collector.spans.items.find(isRequest)?.attributes['error.type']).toBe('drain_timeout');
+  });
+
+  test('sent again cuts at once', async () => {
+    const { proxy, client, collector } = await midStream();
+    // A quicker repeat is taken for the same signal, passed on by npm.
+    await elapse(600);
+    expect([await proxy.stop(), (await client.reply).whole]).toEqual([0, false]);
+    expect(outcomesOf(collector.spans.items)).toEqual(['truncated']);
+  });
+});
+
+describe('the process outlives', { timeout: 120_000 }, () => {
+  async function inWaves(start: () => Promise<unknown>): Promise<unknown[]> {
+    const results: unknown[] = [];
+    while (results.length < 500) results.push(...(await Promise.all(Array.from({ length: 50 }, start))));
+    return results;
+  }
+
+  test('500 clients that leave as the headers arrive, and another stream carries on', async () => {
+    const [vllm, file] = [await mockVllm(opens), join(scratch(), 'spans.jsonl')];
+    const proxy = await runProxy(['--upstream', vllm.url, '--record', file]);
+    const bystander = call(proxy.url, STREAM);
+    const { response } = await vllm.requests.next();
+    await inWaves(() => {
+      const client = call(proxy.url, STREAM);
+      return client.head.then(client.hangUp);
+    });
+    await Promise.all(vllm.requests.items.slice(1).map(({ closed }) => closed));
+    response.end(finish() + DONE);
+    expect(await bystander.reply).toMatchObject({ whole: true, text: text('a') + finish() + DONE });
+    expect(await proxy.stop()).toBe(0);
+    expect(outcomesOf(spansIn(readFileSync(file, 'utf8'))).sort()).toEqual([...Array(500).fill('client_closed'), 'ok']);
+  });
+
+  test('500 requests to a closed port, each with one answer and one span', async () => {
+    const file = join(scratch(), 'spans.jsonl');
+    const proxy = await runProxy(['--upstream', await closedPort(), '--record', file]);
+    const codes = await inWaves(async () => JSON.parse((await call(proxy.url, STREAM).reply).text).error.code);
+    expect(codes).toEqual(Array(500).fill('upstream_unreachable'));
+    expect(await proxy.stop()).toBe(0);
+    expect(outcomesOf(spansIn(readFileSync(file, 'utf8')))).toEqual(Array(500).fill('upstream_error'));
+  });
+});
+
+test('no prompt, answer or credential reaches a span, a log or the status, on any path', async () => {
+  const SECRET = 'hunter2secret';
+  const error = { error: { message: `Bad prompt: ${SECRET}`, type: `not ${SECRET}`, param: SECRET, code: 400 } };
+  const answers: Answer[] = [
+    streams(...streamOf('chat', [SECRET])),
+    // A reset on a reused connection, so that this request is sent twice.
+    ({ request }) => request.socket.resetAndDestroy(),
+    replies(error, 400),
+    streams(data(error), DONE),
+    streams(`data: {"${SECRET}\n\n`),
+    ({ request }) => request.socket.end(`${SECRET}\r\n\r\n`),
+  ];
+  const vllm = await mockVllm((seen) => answers.shift()?.(seen));
+  const file = join(scratch(), 'spans.jsonl');
+  const proxy = await runProxy(['--upstream', vllm.url, '--record', file, '--ttft-target', '1ms']);
+  const body = {
+    ...STREAM,
+    messages: [{ role: 'user', content: SECRET }],
+    user: SECRET,
+    stop: SECRET,
+    cache_salt: SECRET,
+  };
+  const headers = { authorization: `Bearer ${SECRET}`, cookie: SECRET, 'x-api-key': SECRET };
+  while (answers.length > 0) await call(proxy.url, body, { path: `/v1/chat/completions?key=${SECRET}`, headers }).reply;
+  const pages = await Promise.all(['/status', '/metrics'].map(async (path) => (await get(proxy.adminUrl, path)).text));
+  await proxy.stop();
+  const recorded = readFileSync(file, 'utf8');
+  expect(outcomesOf(spansIn(recorded))).toHaveLength(5);
+  expect([recorded, ...pages, ...proxy.stdout.items, ...proxy.stderr.items].join('\n')).not.toContain(SECRET);
+});
+
+test('--record appends, and half a last line takes no new span with it', async () => {
+  const [vllm, file] = [await mockVllm(hello), join(scratch(), 'spans.jsonl')];
+  writeFileSync(file, '{"resourceSpans":[{"reso');
+  for (const _ of [1, 2]) {
+    const proxy = await runProxy(['--upstream', vllm.url, '--record', file]);
+    await call(proxy.url, STREAM).reply;
+    await proxy.stop();
+  }
+  const [half, ...lines] = readFileSync(file, 'utf8').split('\n');
+  expect([half, lines.at(-1)]).toEqual(['{"resourceSpans":[{"reso', '']);
+  expect(outcomesOf(spansIn(lines.join('\n')))).toEqual(['ok', 'ok']);
+});
+
+describe('with no OTLP endpoint', () => {
+  test('a slow request gets one line, in which a name cannot move the cursor or forge another', async () => {
+    const model = 'm\x1b[2J\r\nslow: forged\u202e\x9b';
+    const events = streamOf('chat', ['a'], METRICS).map((event) => event.replace('"m"', JSON.stringify(model)));
+    const vllm = await mockVllm(streams(40, ...events));
+    const proxy = await runProxy(['--upstream', vllm.url, '--ttft-target', '10ms', '--replica', 'east']);
+    const traceId = 'ab'.repeat(16);
+    const headers = { traceparent: `00-${traceId}-${'cd'.repeat(8)}-01` };
+    await call(proxy.url, { ...STREAM, model }, { headers }).reply;
+    await proxy.stop();
+    expect(proxy.stdout.items).toHaveLength(1);
+    const [line = ''] = proxy.stdout.items;
+    for (const part of ['TTFT', 'm\uFFFD[2J', 'east', traceId]) expect(line).toContain(part);
+    expect(line).not.toMatch(/[\p{Cc}\u202e]/u);
+  });
+
+  test('a quick request gets none', async () => {
+    const proxy = await runProxy(['--upstream', (await mockVllm(hello)).url, '--ttft-target', '1m']);
+    await call(proxy.url, STREAM).reply;
+    expect([await proxy.stop(), proxy.stdout.items]).toEqual([0, []]);
+  });
+});
+
+describe('variables', () => {
+  async function exported(envOf: (collector: string) => Record<string, string>) {
+    const [vllm, collector] = [await mockVllm(hello), await mockCollector()];
+    const upstream = `${vllm.url.replace('http://', '')}/v1/`;
+    const proxy = await runProxy([], { TOKENWAIT_UPSTREAM: upstream, ...envOf(collector.url) });
+    await call(proxy.url, STREAM).reply;
+    await proxy.stop();
+    expect((await vllm.requests.next()).request.url).toBe('/v1/chat/completions');
+    return { proxy, request: collector.requests.items[0], span: collector.spans.items.find(isRequest) };
+  }
+
+  test("of OpenTelemetry's set the endpoint, headers and resource, and protobuf is the default", async () => {
+    const { request, span, proxy } = await exported((url) => ({
+      OTEL_EXPORTER_OTLP_ENDPOINT: `${url}/otlp/`,
+      OTEL_EXPORTER_OTLP_HEADERS: 'x-key=hunter2',
+      OTEL_SERVICE_NAME: 'front',
+      OTEL_RESOURCE_ATTRIBUTES: 'team=llm',
+      OTEL_TRACES_SAMPLER: 'always_off',
+    }));
+    expect(request?.url).toBe('/otlp/v1/traces');
+    expect(request?.headers).toMatchObject({ 'content-type': 'application/x-protobuf', 'x-key': 'hunter2' });
+    expect(span?.resource.attributes).toMatchObject({ 'service.name': 'front', team: 'llm' });
+    expect(proxy.stderr.items.join('\n')).not.toContain('hunter2');
+  });
+
+  test('for traces win and are used as they stand, and a misspelt one of ours is pointed out', async () => {
+    const { request, span, proxy } = await exported((url) => ({
+      OTEL_EXPORTER_OTLP_ENDPOINT: `${url}/general`,
+      OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: `${url}/exact`,
+      OTEL_EXPORTER_OTLP_PROTOCOL: 'http/json',
+      TOKENWAIT_TTFT_TAGRET: '1s',
+    }));
+    expect([request?.url, request?.headers['content-type']]).toEqual(['/exact', 'application/json']);
+    expect(span?.resource.attributes['service.name']).toBe('tokenwait');
+    expect(proxy.stderr.items).toContainEqual(expect.stringContaining('TOKENWAIT_TTFT_TAGRET is not a setting'));
+  });
+
+  test('can turn the export off', async () => {
+    const { request } = await exported((url) => ({ OTEL_EXPORTER_OTLP_ENDPOINT: url, OTEL_SDK_DISABLED: 'true' }));
+    expect(request).toBeUndefined();
+  });
+});
+
+test('a bad start ends with status 2 and a message that says what would work', async () => {
+  const [vllm, folder] = [await mockVllm(replies(ASK)), scratch()];
+  const taken = new URL(await listen(net.createServer())).port;
+  const good = ['--upstream', vllm.url, '--admin-port', '0'];
+  const cases: [string[], RegExp][] = [
+    [[], /^tokenwait: --upstream is missing. Try --upstream http:\/\/localhost:8000/],
+    [
+      [...good, '--port', 'x', '--ttft-target', '500'],
+      /2 problems:\n {2}--port: "x" .*\n {2}--ttft-target: "500" .*500ms/,
+    ],
+    [[...good, '--port', taken], /another program has that port. Choose another with --host or --port/],
+    [[...good, '--port', '0', '--record', folder], /--record: cannot open .*: it is a folder/],
+  ];
+  for (const [args, message] of cases) {
+    const command = run(['proxy', ...args]);
+    expect(await command.exitCode).toBe(2);
+    expect(command.stderr.items.join('\n')).toMatch(message);
+    expect(command.stderr.items.join('\n')).not.toMatch(/^\s+at /m);
+  }
+});
