@@ -33,6 +33,11 @@ export function waitEndOf(record: RequestRecord): number | undefined {
   return record.generates && record.streamed && !record.unobserved ? record.endedAt : undefined;
 }
 
+/** vLLM sends a stream's headers at least a step before its first token. A gateway can hold them back until then. */
+export function headersCameLate(headersAt: number | undefined, firstTokenAt: number | undefined): boolean {
+  return headersAt !== undefined && firstTokenAt !== undefined && firstTokenAt - headersAt < 0.002;
+}
+
 /** In order, with no gap or overlap, from the request's start to its end. Empty where nothing splits the request. */
 export function phasesOf(record: RequestRecord): Phase[] {
   const { startedAt, sentAt, headersAt, firstTokenAt, endedAt, engine } = record;

@@ -18,7 +18,6 @@ export interface ReplicaContext {
   receivesEngineSpans: boolean;
   stuckAfter: number;
   targetsOf(model: string | undefined): Targets;
-  siblings(): ReplicaEvidence[];
   onReport(key: string, report: Report): void;
   onNews(news: News): void;
 }
@@ -108,7 +107,7 @@ export class ReplicaTracker {
   /** The longest waits first. */
   waiting(now: number, limit: number): WaitingRequest[] {
     const waiting: WaitingRequest[] = [];
-    for (const request of this.evidence.waits) {
+    for (const request of this.evidence.waits.open) {
       const start = request.streamed && request.endedAt === undefined && this.#entries.get(keyOf(request))?.start;
       if (!start) continue;
       const { traceId, spanId, replica, model, tenant, startedAt } = start;
@@ -154,11 +153,9 @@ export class ReplicaTracker {
 
   /** A request may yet turn out to have blocked one that is still waiting. */
   #isReady(entry: Entry): boolean {
-    const [oldest] = this.evidence.waits;
     if (!entry.resolved || !entry.record) return false;
-    return (
-      !entry.request || !oldest || oldest.sentAt > waitOf(entry).to || this.#now - entry.record.endedAt >= MAX_HOLD
-    );
+    if (!entry.request || this.#now - entry.record.endedAt >= MAX_HOLD) return true;
+    return !this.evidence.waits.pendingDuring(waitOf(entry));
   }
 
   #release(entry: Entry): void {
@@ -212,7 +209,7 @@ export class ReplicaTracker {
   #evidenceAround({ from, to }: Interval): Evidence {
     const margin = Math.min(MAX_MARGIN, 2 * (to - from));
     const stretch = { from: from - margin, to: Math.max(to, Math.min(this.#now, to + margin)) };
-    return this.evidence.during(stretch, this.#context.siblings());
+    return this.evidence.during(stretch);
   }
 }
 

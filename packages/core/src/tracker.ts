@@ -32,6 +32,7 @@ export class Tracker {
   readonly #listener: Listener;
   readonly #replicas = new Map<string, ReplicaTracker>();
   readonly #byKey = new Map<string, ReplicaTracker>();
+  #ticks = 0;
 
   constructor(settings: TrackerSettings, listener: Listener) {
     this.#settings = settings;
@@ -39,7 +40,7 @@ export class Tracker {
   }
 
   apply(event: TrackerEvent): void {
-    if (event.type === 'tick') for (const replica of this.#replicas.values()) replica.tick(event.at);
+    if (event.type === 'tick') this.#tick(event.at);
     else if (event.type === 'scheduler') this.#replica(event.replica).evidence.sample(event.sample);
     else if (event.type === 'gpu') this.#replica(event.replica).evidence.gpu.add(event.sample);
     else if (event.type === 'sent') {
@@ -74,6 +75,13 @@ export class Tracker {
     return Object.fromEntries(stuck.map(([name, { evidence }]) => [name, evidence.stuckFor ?? 0]));
   }
 
+  #tick(at: number): void {
+    const replicas = [...this.#replicas.values()];
+    // One replica each time, so that a tick stays short with many of them.
+    replicas[this.#ticks++ % replicas.length]?.evidence.compareWith(replicas.map(({ evidence }) => evidence));
+    for (const replica of replicas) replica.tick(at);
+  }
+
   /** Requests that reached no replica share the one with no name. */
   #replica(name = ''): ReplicaTracker {
     const known = this.#replicas.get(name);
@@ -82,7 +90,6 @@ export class Tracker {
       receivesEngineSpans: this.#settings.receivesEngineSpans === true,
       stuckAfter: this.#settings.stuckAfter ?? DEFAULTS.stuckAfter,
       targetsOf: (model) => this.#targetsOf(model),
-      siblings: () => [...this.#replicas.values()].map(({ evidence }) => evidence),
       onNews: (news) => this.#listener.onNotice({ ...news, replica: name }),
       onReport: (key, report) => {
         this.#byKey.delete(key);

@@ -15,6 +15,8 @@ export interface Neighbour extends RequestId {
   arrivedAt?: number;
   firstTokenAt?: number;
   endedAt?: number;
+  /** Without a stream or timings yet: by when it presumably had its first token. */
+  waitedUntil?: number;
   /** The engine's own figure. */
   prefill?: number;
   prompt?: Prompt;

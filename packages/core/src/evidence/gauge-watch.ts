@@ -18,6 +18,8 @@ const IN_A_ROW = 3;
 const RESTART_SECONDS = 20;
 const SEVERAL_MEMORY = 600;
 const UNSEEN_MEMORY = 30;
+/** vLLM's default. A decoding sequence can take a whole block with one token. */
+const BLOCK_TOKENS = 16;
 
 /** Holds vLLM's gauges against our own view, to learn the engine's limits and whether we see all of it. */
 export class GaugeWatch {
@@ -25,7 +27,7 @@ export class GaugeWatch {
   mostRunning: number | undefined;
   /** The last sample counted requests that are not ours. */
   unseenNow = false;
-  /** The last sample had nothing running but our decoding streams. */
+  /** Between the last two samples the engine stepped and began no prefill. */
   onlyDecoding = false;
   #last: SchedulerSample | undefined;
   #streaks = { more: 0, fewer: 0, full: 0 };
@@ -44,7 +46,7 @@ export class GaugeWatch {
   add(sample: SchedulerSample, ours: Ours): Finding | undefined {
     const { at, running, waiting = 0 } = sample;
     const generated = (sample.generationTokensTotal ?? Number.NaN) - (this.#last?.generationTokensTotal ?? Number.NaN);
-    const steady = running === this.#last?.running;
+    const before = this.#last;
     this.#last = sample;
     if ((sample.engines ?? 1) > 1) return this.#several(at, 'several_engines');
     if (generated < 0) {
@@ -59,13 +61,19 @@ export class GaugeWatch {
     this.mostRunning = Math.max(running, this.mostRunning ?? 0);
     if (running > (this.slots ?? running)) this.slots = undefined;
     this.unseenNow = running + waiting > ours.atMost;
-    this.onlyDecoding = steady && running <= ours.decoding && waiting > 0;
+    // A prefill takes KV blocks far faster than decoding does.
+    const taken =
+      ((sample.kvCacheUsage ?? Number.NaN) - (before?.kvCacheUsage ?? Number.NaN)) *
+      (sample.kvCacheTokens ?? Number.NaN);
+    const steady = running === before?.running && generated > 0;
+    this.onlyDecoding = steady && (running <= ours.decoding || Math.abs(taken) <= generated + BLOCK_TOKENS * running);
     // Frozen gauges count what was there before the long step began.
     if (generated === 0) return undefined;
 
     const freeTokens = (1 - (sample.kvCacheUsage ?? 1)) * (sample.kvCacheTokens ?? 0);
     const roomy = freeTokens > 2 * ours.largestWaitingPrompt && (sample.kvCacheUsage ?? 1) < 0.9;
-    if (this.#streak('full', this.onlyDecoding && running === this.mostRunning && roomy)) this.slots = running;
+    if (this.#streak('full', this.onlyDecoding && waiting > 0 && running === this.mostRunning && roomy))
+      this.slots = running;
     // A balancer that pins connections sends every scrape to one server, which then lacks some of our streams.
     if (this.#streak('fewer', running + waiting < ours.atLeast)) return this.#several(at, 'several_servers');
     if (!this.#streak('more', this.unseenNow) && !(this.unseenNow && this.unseenTraffic(at))) return undefined;

@@ -23,6 +23,7 @@ const GAUGE_LAG = 0.15;
 
 /** The requests that a replica has now, and the counts that the learners ask of them. */
 export class OpenRequests {
+  readonly streams = new Set<Followed>();
   /** Streams that the engine has, and that have no token yet. In order of arrival. */
   readonly waitingStreams = new Set<Followed>();
   readonly decoding = new Set<Followed>();
@@ -32,13 +33,13 @@ export class OpenRequests {
 
   add(request: Followed): void {
     this.#sequences += request.sequences;
-    if (!request.streamed) this.unstreamed.add(request);
+    (request.streamed ? this.streams : this.unstreamed).add(request);
   }
 
   remove(request: Followed, at: number): void {
     this.#sequences -= request.sequences;
     this.#endings.add({ at, sequences: request.sequences });
-    for (const set of [this.waitingStreams, this.decoding, this.unstreamed]) set.delete(request);
+    for (const set of [this.streams, this.waitingStreams, this.decoding, this.unstreamed]) set.delete(request);
   }
 
   load(tokensPerByte: number): Load {

@@ -1,4 +1,4 @@
-import { secondsPerToken } from '../phases.ts';
+import { headersCameLate, secondsPerToken } from '../phases.ts';
 import type { RequestRecord, RequestStart } from '../record.ts';
 import type { GpuSample, SchedulerSample } from '../samples.ts';
 import { Series } from '../series.ts';
@@ -11,6 +11,7 @@ import { StallWatch } from './stall-watch.ts';
 import { CLEARLY_SLOWER, type Load, StepBaseline } from './step-baseline.ts';
 import { StepLog } from './step-log.ts';
 import { DEFAULT_TOKENS_PER_BYTE, promptTokens } from './tokens.ts';
+import { Waits } from './waits.ts';
 
 export type ReplicaNews =
   { kind: Finding } | { kind: 'stuck'; seconds: number; requests: number } | { kind: 'unstuck'; seconds: number };
@@ -19,6 +20,10 @@ export type ReplicaNews =
 const FRESH = 2;
 /** A stream that misses this many steps was not just a token without text. */
 const ABSENT_STEPS = 4;
+/** Seconds by which tokenizing can reorder requests. */
+const TOKENIZING = 1;
+/** Seconds for a token, as a bound until the cost has been learned. */
+const SLOW_PREFILL = 0.001;
 const KEPT_ABSENCES = 32;
 /** In a shorter prompt, the chat template skews the ratio of tokens to bytes. */
 const CALIBRATING_BYTES = 256;
@@ -29,11 +34,8 @@ export class ReplicaEvidence {
   readonly scheduler = new Series<SchedulerSample>(4096);
   readonly gpu = new Series<GpuSample>(1024);
   prefillCost = new PrefillCostLearner();
-  /** Requests whose first token is still to come, or to be learned. In the order sent. */
-  readonly waits = new Set<Followed>();
+  readonly waits = new Waits<Followed>();
   readonly #open = new OpenRequests();
-  /** `since` is when the oldest request that was then waiting had been sent. */
-  readonly #arrivals = new Series<{ at: number; since: number; request: Followed }>(16_384);
   readonly #gauges = new GaugeWatch();
   readonly #stall = new StallWatch();
   readonly #log = new StepLog({ mayHavePrefill: () => this.#mayHavePrefill(), load: () => this.#load() });
@@ -41,7 +43,10 @@ export class ReplicaEvidence {
   readonly #stepsToFirstToken = new Recent(64);
   readonly #onNews: (news: ReplicaNews) => void;
   #tokensPerByte = DEFAULT_TOKENS_PER_BYTE;
+  #sibling: Learned['sibling'];
   #now = 0;
+  /** When a request last came or left. */
+  #changedAt = 0;
 
   constructor(name: string, onNews: (news: ReplicaNews) => void) {
     this.name = name;
@@ -66,19 +71,18 @@ export class ReplicaEvidence {
       absences: [],
     };
     if (!streamed) request.arrivedAt = at;
-    this.#now = at;
+    this.#now = this.#changedAt = at;
     this.#open.add(request);
     this.waits.add(request);
-    const [oldest = request] = this.waits;
-    this.#arrivals.add({ at, since: oldest.sentAt, request });
     return request;
   }
 
   headers(request: Followed, at: number): void {
     request.streamed = true;
-    request.arrivedAt = at;
+    request.arrivedAt = this.#changedAt = at;
     if (this.#open.decoding.size > 0) request.arrivedInStep = this.#log.count;
     this.#open.unstreamed.delete(request);
+    this.#open.streams.add(request);
     this.#open.waitingStreams.add(request);
   }
 
@@ -92,9 +96,10 @@ export class ReplicaEvidence {
     const step = this.#log.output(request.beat, at, request.sequences);
     if (request.firstTokenAt === undefined) {
       request.firstTokenAt = step.at;
+      if (headersCameLate(request.arrivedAt, at)) request.arrivedAt = request.sentAt;
       this.#open.waitingStreams.delete(request);
       this.#open.decoding.add(request);
-      this.waits.delete(request);
+      this.#closeWait(request);
       if (request.arrivedInStep !== undefined && step.from !== undefined) {
         this.#stepsToFirstToken.add(this.#log.count - request.arrivedInStep);
       }
@@ -105,14 +110,14 @@ export class ReplicaEvidence {
   }
 
   ended(request: Followed, at: number): void {
-    this.#now = at;
+    this.#now = this.#changedAt = at;
     request.endedAt = at;
     this.#open.remove(request, at);
   }
 
   withdrawn(request: Followed, at: number): void {
     this.ended(request, at);
-    this.waits.delete(request);
+    this.#closeWait(request);
     request.arrivedAt = undefined;
   }
 
@@ -120,11 +125,11 @@ export class ReplicaEvidence {
   resolved(request: Followed, record: RequestRecord): void {
     const { engine, firstTokenAt, inputTokens, prompt, outcome } = record;
     const single = request.sequences === 1;
-    this.waits.delete(request);
     request.inputTokens = inputTokens;
     request.cachedTokens = record.cachedTokens;
     request.prefill = engine?.prefill;
     request.firstTokenAt = firstTokenAt === undefined ? undefined : (request.firstTokenAt ?? firstTokenAt);
+    this.#closeWait(request);
     if (outcome === 'rejected') request.arrivedAt = undefined;
     if (inputTokens && prompt && prompt.bytes >= CALIBRATING_BYTES && !prompt.opaque && !prompt.maxTokens) {
       this.#ratios.add(inputTokens / prompt.bytes);
@@ -137,7 +142,7 @@ export class ReplicaEvidence {
     const step = secondsPerToken(record);
     if (!step || !single || this.#log.steps.between(firstTokenAt, record.endedAt).length > 0) return;
     const load = this.#load();
-    const alone = this.#arrivals.latest(record.endedAt)?.request === request && !this.#gauges.unseenTraffic(this.#now);
+    const alone = this.waits.lastSentBy(record.endedAt) === request && !this.#gauges.unseenTraffic(this.#now);
     const withIt = { sequences: load.sequences + 1, contextTokens: load.contextTokens + (inputTokens ?? 0) };
     this.#log.addPace({ from: firstTokenAt, at: record.endedAt }, step, withIt, alone);
   }
@@ -162,50 +167,52 @@ export class ReplicaEvidence {
   }
 
   tick(at: number, stuckAfter: number): void {
-    const { waitingStreams, decoding, unstreamed } = this.#open;
+    const { streams, unstreamed } = this.#open;
     this.#now = at;
-    // Without a stream, only the gauges can show progress.
-    const watched = this.#freshSample()?.generationTokensTotal === undefined ? [decoding] : [decoding, unstreamed];
-    const hasWork = waitingStreams.size > 0 || watched.some((requests) => someUnpaused(requests));
-    if (!this.#stall.tick(at, hasWork, stuckAfter, () => this.#silenceOfOldestPrefill())) return;
-    const requests = waitingStreams.size + decoding.size + unstreamed.size;
-    this.#onNews({ kind: 'stuck', seconds: this.#stall.stuckFor ?? 0, requests });
+    this.waits.tick(at);
+    // Without a stream, only the gauges can show progress. With them, even a long prefill does.
+    const gauged = this.#freshSample()?.generationTokensTotal !== undefined;
+    const hasWork = someUnpaused(streams) || (gauged && someUnpaused(unstreamed));
+    const [oldest] = this.waits.open;
+    if (!this.#stall.tick(at, hasWork, Math.max(stuckAfter, oldest && !gauged ? this.#longestPrefill(oldest) : 0)))
+      return;
+    this.#onNews({ kind: 'stuck', seconds: this.#stall.stuckFor ?? 0, requests: streams.size + unstreamed.size });
   }
 
   /** Whether the history still reaches back to `time`. */
   remembers(time: number): boolean {
-    return this.#arrivals.reaches(time) && this.#log.steps.reaches(time);
+    return this.waits.reaches(time) && this.#log.steps.reaches(time);
   }
 
   /** The work is that of the stretch asked for, whatever the uptime. */
-  during({ from, to }: Interval, siblings: Iterable<ReplicaEvidence>): Evidence {
-    const since = this.#arrivals.latest(from)?.since ?? from;
-    const neighbours = this.#arrivals
-      .between(since - 1e-6, to)
-      .map(({ request }) => request)
-      .filter(({ firstTokenAt, endedAt }) => (firstTokenAt ?? endedAt ?? to) > from);
+  during({ from, to }: Interval): Evidence {
     return {
       from,
       to,
-      neighbours,
+      neighbours: this.waits.during({ from, to }),
       steps: this.#log.steps.around(from, to),
       paces: this.#log.paces.around(from, to),
       scheduler: this.scheduler.around(from, to),
       gpu: this.gpu.around(from, to),
       stalls: this.#stall.stalls.filter((stall) => stall.to > from && stall.from < to),
-      learned: this.#learned(siblings),
+      learned: this.#learned(),
       unseenTraffic: this.#gauges.unseenTraffic(from),
       severalEngines: this.#gauges.severalEngines(from),
     };
   }
 
-  #learned(siblings: Iterable<ReplicaEvidence>): Learned {
+  /** Finds the fastest of `siblings`, if this replica is clearly slower. */
+  compareWith(siblings: Iterable<ReplicaEvidence>): void {
     let sibling: Learned['sibling'];
     for (const other of siblings) {
       if (other === this || other.#gauges.severalEngines(this.#now)) continue;
       const slowdown = this.#log.baseline.slowdownAgainst(other.#log.baseline) ?? 1;
       if (slowdown > (sibling?.slowdown ?? CLEARLY_SLOWER)) sibling = { name: other.name, slowdown };
     }
+    this.#sibling = sibling;
+  }
+
+  #learned(): Learned {
     return {
       tokensPerByte: this.#tokensPerByte,
       prefillCost: this.prefillCost.cost,
@@ -214,15 +221,16 @@ export class ReplicaEvidence {
       plannedAhead: (this.#stepsToFirstToken.quantile(0.25) ?? 2) > 2 ? 1 : 0,
       slots: this.#gauges.slots,
       mostRunning: this.#gauges.mostRunning,
-      sibling,
+      sibling: this.#sibling,
     };
   }
 
   #mayHavePrefill(): boolean {
     const { waitingStreams, unstreamed } = this.#open;
-    if (this.#freshSample() && this.#gauges.onlyDecoding && this.#gauges.slots !== undefined) {
-      if (this.#open.decoding.size >= this.#gauges.slots) return false;
-    }
+    const waiting = this.#freshSample()?.waiting;
+    // The gauges hold until a request comes, or one leaves and so makes room.
+    const current = this.#changedAt < (this.scheduler.last?.at ?? 0);
+    if (current && this.#gauges.onlyDecoding && (waiting ?? -1) >= waitingStreams.size) return false;
     return waitingStreams.size > 0 || unstreamed.size > 0 || this.#gauges.unseenNow;
   }
 
@@ -234,10 +242,15 @@ export class ReplicaEvidence {
     return { sequences: sample.running, contextTokens: held || load.contextTokens };
   }
 
-  #silenceOfOldestPrefill(): number {
-    const [[oldest], cost] = [this.#open.waitingStreams, this.prefillCost.cost];
-    const tokens = oldest && promptTokens(oldest, this.#tokensPerByte);
-    return tokens && cost && !this.#freshSample() ? 2 * prefillSeconds(cost, { tokens, cached: 0 }) : 0;
+  #closeWait(request: Followed): void {
+    this.waits.close(request, (overtaken) => TOKENIZING + this.#longestPrefill(overtaken));
+  }
+
+  /** Generous, for a prefill that shares its steps with others. */
+  #longestPrefill(request: Followed): number {
+    const tokens = promptTokens(request, this.#tokensPerByte) ?? 0;
+    const cost = this.prefillCost.cost ?? { perToken: SLOW_PREFILL, doublesAt: Number.MAX_SAFE_INTEGER };
+    return 4 * prefillSeconds(cost, { tokens, cached: 0 }) * (this.#log.paces.last?.slowdown ?? 1);
   }
 
   #freshSample(): SchedulerSample | undefined {

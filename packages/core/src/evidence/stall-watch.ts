@@ -25,14 +25,14 @@ export class StallWatch {
     return seconds;
   }
 
-  /** Returns whether a stall has just been found. `patience` is asked only once `least` has passed. */
-  tick(at: number, hasWork: boolean, least: number, patience: () => number): boolean {
+  /** Returns whether a stall has just been found. */
+  tick(at: number, hasWork: boolean, patience: number): boolean {
     // A long gap between ticks is our own pause, in which we could not have heard the engine.
     const elapsed = Math.min(1, at - Math.max(this.#tickAt ?? at, this.#progressAt ?? Number.NEGATIVE_INFINITY));
     this.#tickAt = at;
     if (hasWork) this.#waited += elapsed;
     if (this.#current) this.#current.to = at;
-    if (this.#current || this.#waited < least || this.#waited < patience()) return false;
+    if (this.#current || this.#waited < patience) return false;
     this.#current = { from: at - this.#waited, to: at };
     if (this.stalls.push(this.#current) > KEPT_STALLS) this.stalls.shift();
     return true;

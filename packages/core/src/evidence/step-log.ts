@@ -53,7 +53,9 @@ export class StepLog {
 
   /** Returns the step that the output belongs to. */
   output(beat: Beat, at: number, sequences: number): Step {
-    const quiet = at - this.#lastOutputAt > Math.max(LEAST_STEP, (this.usualStep ?? 0) / 2);
+    // A busy API server delivers one step in bursts. A stream whose chunk is still due needs a longer gap to end it.
+    const share = beat.step === this.count - 1 ? 0.9 : 0.5;
+    const quiet = at - this.#lastOutputAt > Math.max(LEAST_STEP, share * (this.usualStep ?? 0));
     // With hundreds of streams, one step's chunks run into the next one's. A stream's second chunk tells them apart.
     const again = beat.step === this.count && !beat.more && at - (beat.at ?? at) > LEAST_STEP;
     if (quiet || again || !this.#open) this.#begin(at);

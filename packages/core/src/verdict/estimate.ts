@@ -11,18 +11,18 @@ export function estimateTiming(
   { learned }: Evidence,
 ): EngineTiming | undefined {
   const own = placementOf(timeline, record);
-  const { headersAt } = record;
-  if (!own || !record.streamed || headersAt === undefined) return undefined;
+  const arrivedAt = own?.request.arrivedAt;
+  if (!own || !record.streamed || arrivedAt === undefined) return undefined;
   const { slices, placements } = timeline;
 
   // The engine reads new requests between steps.
-  const running = slices.find((slice) => slice.to > headersAt);
+  const running = slices.find((slice) => slice.to > arrivedAt);
   const index = running ? slices.indexOf(running) : -1;
   const busy = placements.some(
     (other) => other !== own && other.first <= index && other.last >= index && other.first < own.earliest,
   );
   const fullStep = (learned.fullStepWork ?? 0) * (running?.slowdown ?? 1) + (running?.usualStep ?? 0);
-  const queuedAt = clamp(running?.isStep ? running.to : headersAt + (busy ? fullStep / 2 : 0), headersAt, waitEnd);
+  const queuedAt = clamp(running?.isStep ? running.to : arrivedAt + (busy ? fullStep / 2 : 0), arrivedAt, waitEnd);
 
   const [start, before] = [own.first <= own.last ? slices[own.first] : undefined, slices[own.first - 1]];
   const planned = learned.plannedAhead * (before?.isStep ? before.to - before.from : fullStep);

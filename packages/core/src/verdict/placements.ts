@@ -23,11 +23,11 @@ export function placementsOf({ neighbours, learned, from, to }: Evidence, slices
     .filter((request): request is Neighbour & { arrivedAt: number } => request.arrivedAt !== undefined)
     .sort((a, b) => a.arrivedAt - b.arrivedAt)
     .map((request) => {
-      const { arrivedAt, firstTokenAt, prefill, endedAt } = request;
+      const { arrivedAt, firstTokenAt, prefill, endedAt, waitedUntil } = request;
       const done = firstTokenAt !== undefined && firstTokenAt <= to;
       const last = done
         ? boundaryNear(slices, firstTokenAt) - 1
-        : Math.min(containing(endedAt ?? to), slices.length - 1);
+        : Math.min(containing(Math.min(endedAt ?? to, waitedUntil ?? to)), slices.length - 1);
       // Without a stream, the arrival that we know is the engine's own stamp, which it takes between two steps.
       const next = request.streamed
         ? partitionPoint(slices, (slice) => slice.from < arrivedAt)

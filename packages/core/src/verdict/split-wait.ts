@@ -1,6 +1,7 @@
 import type { Evidence, Interval, Neighbour } from '../evidence/evidence.ts';
 import { prefillSeconds } from '../evidence/prefill-cost.ts';
 import { clamp, sum } from '../numbers.ts';
+import { headersCameLate } from '../phases.ts';
 import type { RequestRecord } from '../record.ts';
 import { type CacheMiss, cacheMissOf } from './cache-miss.ts';
 import { CAUSES, type Cause } from './causes.ts';
@@ -104,7 +105,8 @@ function splitInEngine(
 
 /** When the API server had passed the request to the engine. */
 function arrivalOf(record: RequestRecord, waitEnd: number, evidence: Evidence, timeline?: Timeline): number {
-  if (record.streamed) return record.outcome === 'rejected' ? waitEnd : (record.headersAt ?? waitEnd);
+  const { streamed, outcome, headersAt = waitEnd, firstTokenAt } = record;
+  if (streamed && !headersCameLate(headersAt, firstTokenAt)) return outcome === 'rejected' ? waitEnd : headersAt;
   if (!record.engine || !timeline) return record.sentAt ?? waitEnd;
   // The engine stamps a request only after the step in which it came. Where that step held a prefill, it was long.
   const queuedAt = waitEnd - record.engine.prefill - record.engine.queue;
