@@ -1,0 +1,81 @@
+import { partitionPoint, Series } from '../series.ts';
+import type { Interval, Neighbour } from './evidence.ts';
+
+/**
+ * Who waited for a first token, and when. An unstreamed request shows its first token only when it ends, maybe minutes
+ * later. But the queue is served in order, so its wait is presumed over soon after that of one sent later.
+ */
+export class Waits<Request extends Neighbour> {
+  /** Whose first token may still be to come, in the order sent. */
+  readonly open = new Set<Request>();
+  /** `since` is when the oldest request that was then waiting had been sent. */
+  readonly #arrivals = new Series<{ at: number; since: number; request: Request }>(16_384);
+  readonly #notOvertaken = new Set<Request>();
+  readonly #overtaken = new Set<Request>();
+  /** Presumed over, but not yet known. In the order sent. */
+  readonly #presumed: Request[] = [];
+  #oldest: Request | undefined;
+
+  add(request: Request): void {
+    this.open.add(request);
+    this.#oldest ??= request;
+    if (!request.streamed) this.#notOvertaken.add(request);
+    this.#arrivals.add({ at: request.sentAt, since: this.#oldest.sentAt, request });
+  }
+
+  /** Its wait is now known. `grace` is how long another's prefill can go on after it has been overtaken. */
+  close(request: Request, grace: (overtaken: Request) => number): void {
+    this.#remove(request);
+    const index = request.waitedUntil === undefined ? -1 : this.#presumed.indexOf(request);
+    if (index >= 0) this.#presumed.splice(index, 1);
+    if (request.firstTokenAt === undefined) return;
+    for (const earlier of this.#notOvertaken) {
+      if (earlier.sentAt >= request.sentAt) break;
+      earlier.waitedUntil = request.firstTokenAt + grace(earlier);
+      this.#notOvertaken.delete(earlier);
+      this.#overtaken.add(earlier);
+    }
+  }
+
+  tick(at: number): void {
+    for (const request of this.#overtaken) {
+      if ((request.waitedUntil ?? at) > at) continue;
+      this.#remove(request);
+      this.#presumed.splice(this.#presumedBefore(request.sentAt), 0, request);
+    }
+  }
+
+  /** Whether a wait that overlaps this one is still to be judged. */
+  pendingDuring({ from, to }: Interval): boolean {
+    if (this.#oldest && this.#oldest.sentAt <= to) return true;
+    return (this.#presumed[this.#presumedBefore(to) - 1]?.waitedUntil ?? from) > from;
+  }
+
+  /** Those whose wait reaches into the interval. */
+  during({ from, to }: Interval): Request[] {
+    const since = this.#arrivals.latest(from)?.since ?? from;
+    return this.#arrivals
+      .between(since - 1e-6, to)
+      .map(({ request }) => request)
+      .filter(
+        ({ firstTokenAt, waitedUntil = to, endedAt = to }) => (firstTokenAt ?? Math.min(waitedUntil, endedAt)) > from,
+      );
+  }
+
+  lastSentBy(time: number): Request | undefined {
+    return this.#arrivals.latest(time)?.request;
+  }
+
+  reaches(time: number): boolean {
+    return this.#arrivals.reaches(time);
+  }
+
+  #presumedBefore(time: number): number {
+    return partitionPoint(this.#presumed, ({ sentAt }) => sentAt <= time);
+  }
+
+  #remove(request: Request): void {
+    for (const set of [this.open, this.#notOvertaken, this.#overtaken]) set.delete(request);
+    if (request === this.#oldest) [this.#oldest] = this.open;
+  }
+}
