@@ -1,0 +1,70 @@
+import type { Sample } from './weighted.ts';
+
+/** What each resample says of the change, in ascending order. */
+export interface Resampled {
+  /** Of P99, in seconds. */
+  p99: Float64Array;
+  /** Of the mean logarithm of the slowest tenth. It is steadier than P99, and moves with it. */
+  tenth: Float64Array;
+}
+
+const RESAMPLES = 2000;
+const LEAST_BLOCKS = 10;
+/** Keeps the logarithm finite. */
+const SHORTEST_WAIT = 1e-4;
+
+/** A block bootstrap, of waits in time order: neighbours are drawn together, so a burst counts as one event. */
+export function resampleChange(before: readonly Sample[], after: readonly Sample[]): Resampled {
+  const random = xorshift();
+  const [old, now] = [resample(before, random), resample(after, random)];
+  const change = (name: keyof Resampled) =>
+    now[name].map((value, index) => value - (old[name][index] as number)).sort();
+  return { p99: change('p99'), tenth: change('tenth') };
+}
+
+function resample(waits: readonly Sample[], random: () => number): Resampled {
+  // Both the blocks and their number grow with the run: 2,000 requests make 30 blocks of 67.
+  const blocks = Math.min(waits.length, Math.max(LEAST_BLOCKS, Math.round(Math.sqrt(waits.length) / 1.5)));
+  const blockWeights = new Float64Array(blocks);
+  const order = waits
+    .map(({ value, weight }, index) => ({ value, weight, block: Math.floor((index * blocks) / waits.length) }))
+    .sort((a, b) => b.value - a.value);
+  for (const { block, weight } of order) blockWeights[block] = (blockWeights[block] as number) + weight;
+  const values = Float64Array.from(order, ({ value }) => value);
+  const logs = values.map((value) => Math.log(Math.max(value, SHORTEST_WAIT)));
+  const weights = Float64Array.from(order, ({ weight }) => weight);
+  const blockOf = Uint32Array.from(order, ({ block }) => block);
+
+  const result = { p99: new Float64Array(RESAMPLES), tenth: new Float64Array(RESAMPLES) };
+  const drawn = new Uint32Array(blocks);
+  for (let round = 0; round < RESAMPLES; round++) {
+    drawn.fill(0);
+    let total = 0;
+    for (let draw = 0; draw < blocks; draw++) {
+      const block = Math.floor(random() * blocks);
+      drawn[block] = (drawn[block] as number) + 1;
+      total += blockWeights[block] as number;
+    }
+    // A resample only reweights the requests, so one sort serves them all, and only the tail is walked.
+    let [passed, logSum] = [0, 0];
+    for (let index = 0; passed < total / 10; index++) {
+      const weight = (weights[index] as number) * (drawn[blockOf[index] as number] as number);
+      if (passed <= total / 100) result.p99[round] = values[index] as number;
+      logSum += (logs[index] as number) * Math.min(weight, total / 10 - passed);
+      passed += weight;
+    }
+    result.tenth[round] = logSum / (total / 10);
+  }
+  return result;
+}
+
+/** Always the same series, so that the same data get the same answer. */
+function xorshift(): () => number {
+  let state = 0x2545f491;
+  return () => {
+    state ^= state << 13;
+    state ^= state >>> 17;
+    state ^= state << 5;
+    return (state >>> 0) / 2 ** 32;
+  };
+}

@@ -1,0 +1,147 @@
+import type { RequestId } from '../record.ts';
+import type { RequestRow } from '../row.ts';
+import { CAUSES, type Cause, type DecodeCause, largest } from '../verdict/causes.ts';
+import { remedyFor } from '../verdict/remedies.ts';
+import { type BlockingTenant, blockersOf, blockingTenantsOf, type TopBlocker } from './blockers.ts';
+import { cacheHitRatioOf, rateOf } from './traffic.ts';
+import { type Breakdown, bandOf, breakdownOf, type Fate, fateOf, sortedWaitsOf, tailShareFor } from './waits.ts';
+import {
+  groupBy,
+  inTimeOrder,
+  type Percentiles,
+  percentilesOf,
+  percentilesOfSorted,
+  rankOf,
+  type Sample,
+  totalWeight,
+  weightOf,
+} from './weighted.ts';
+
+export interface Example extends RequestId {
+  /** Or its lower bound, where `abandoned`. */
+  ttft: number;
+  abandoned: boolean;
+  cause?: RequestRow['cause'];
+  evidence?: string;
+}
+
+/** Durations are seconds. Counts and percentiles honour sampling weights. Unknown is absent. */
+export interface Summary {
+  requests: number;
+  /** The rows that stand for them. */
+  recorded: number;
+  /** The first and the last arrival, in milliseconds since the epoch. */
+  fromMs?: number;
+  toMs?: number;
+  /** Requests a second. */
+  rate?: number;
+  /** The fates add up to `requests`. */
+  counts: Record<Fate | 'slow', number>;
+  /** `atLeast` names the percentiles that abandoned requests leave as lower bounds. */
+  ttft: Percentiles & { atLeast: (keyof Percentiles)[] };
+  /** The slowest `share` of the requests. */
+  tail?: Breakdown & { share: number };
+  /** The middle tenth. */
+  median?: Breakdown;
+  /** The largest part of the tail's wait. `none` where no request was slow. */
+  cause?: Cause | 'none';
+  remedy?: string;
+  blockers: TopBlocker[];
+  blockingTenants: BlockingTenant[];
+  /** The slowest requests that show the cause. */
+  examples: Example[];
+  endToEnd: Percentiles;
+  itl: Percentiles;
+  /** The median, for one request. */
+  tokensPerSecond?: number;
+  inputTokens: Percentiles;
+  outputTokens: Percentiles;
+  cacheHitRatio?: number;
+  /** Requests by the verdict on their decode. */
+  decodeCauses: Partial<Record<DecodeCause, number>>;
+}
+
+const SHOWN = 5;
+
+export function summarize(unordered: readonly RequestRow[]): Summary {
+  const rows = inTimeOrder(unordered);
+  const waits = sortedWaitsOf(rows);
+  const share = tailShareFor(waits.length);
+  const slowest = bandOf(waits, 0, share);
+  const tail = waits.length > 0 ? { share, ...breakdownOf(slowest) } : undefined;
+  const cause = tail && (waits.every(({ row }) => row.slow === false) ? 'none' : leadingCause(tail));
+  const blockers = blockersOf(rows);
+  const finished = rows.filter((row) => row.outcome === 'ok');
+  const itl = percentilesOf(rows, (row) => row.itl);
+  const decodes = [...groupBy(rows, (row) => row.decode?.cause)];
+  return {
+    requests: Math.round(totalWeight(rows)),
+    recorded: rows.length,
+    fromMs: rows[0]?.startMs,
+    toMs: rows.at(-1)?.startMs,
+    rate: rateOf(rows),
+    counts: countsOf(rows),
+    ttft: ttftOf(waits),
+    tail,
+    median: tail && breakdownOf(bandOf(waits, 0.45, 0.55)),
+    cause,
+    remedy: cause && cause !== 'none' ? remedyOf(cause, slowest) : undefined,
+    blockers: blockers.slice(0, SHOWN),
+    blockingTenants: blockingTenantsOf(blockers).slice(0, SHOWN),
+    examples: examplesOf(cause, slowest),
+    endToEnd: percentilesOf(finished, (row) => row.duration),
+    itl,
+    tokensPerSecond: itl.p50 ? 1 / itl.p50 : undefined,
+    inputTokens: percentilesOf(rows, (row) => row.inputTokens),
+    outputTokens: percentilesOf(finished, (row) => row.outputTokens),
+    cacheHitRatio: cacheHitRatioOf(rows),
+    decodeCauses: Object.fromEntries(largest(decodes.map(([name, own]) => [name, Math.round(totalWeight(own))]))),
+  };
+}
+
+export function countsOf(rows: readonly RequestRow[]): Summary['counts'] {
+  const counts = { answered: 0, abandoned: 0, rejected: 0, failed: 0, unmeasured: 0, slow: 0 };
+  for (const row of rows) {
+    counts[fateOf(row)] += weightOf(row);
+    if (row.slow) counts.slow += weightOf(row);
+  }
+  for (const name of Object.keys(counts) as (keyof typeof counts)[]) counts[name] = Math.round(counts[name]);
+  return counts;
+}
+
+export function ttftOf(waits: readonly Sample[]): Summary['ttft'] {
+  const ttft = percentilesOfSorted(waits);
+  const unanswered = waits.filter(({ row }) => row.ttft === undefined);
+  if (unanswered.length === 0) return { ...ttft, atLeast: [] };
+  // Had they stayed, they might have waited for ever.
+  const atWorst = [
+    ...waits.filter(({ row }) => row.ttft !== undefined),
+    { value: Number.POSITIVE_INFINITY, weight: totalWeight(unanswered) },
+  ];
+  const ranks = Object.entries({ p50: 0.5, p90: 0.9, p99: 0.99, max: 1 }) as [keyof Percentiles, number][];
+  const open = ranks.filter(([name, share]) => (rankOf(atWorst, share) ?? 0) > 1.05 * (ttft[name] ?? 0));
+  return { ...ttft, atLeast: open.map(([name]) => name) };
+}
+
+function leadingCause({ causes }: Breakdown): Cause {
+  const [[cause, seconds] = ['unexplained' as const, 0]] = largest(CAUSES.map((each) => [each, causes[each] ?? 0]));
+  return seconds > 0 ? cause : 'unexplained';
+}
+
+/** The requests' own remedy knows more than the cause does, such as why the cache missed. */
+export function remedyOf(cause: Cause, tail: readonly Sample[]): string {
+  const byRemedy = [...groupBy(tail, ({ row }) => (row.cause === cause ? row.remedy : undefined))];
+  return largest(byRemedy.map(([remedy, own]) => [remedy, totalWeight(own)]))[0]?.[0] ?? remedyFor(cause);
+}
+
+export function examplesOf(cause: Summary['cause'], tail: readonly Sample[]): Example[] {
+  const showing = tail.filter(({ row }) => row.cause === cause);
+  return (showing.length > 0 ? showing : tail).slice(0, SHOWN).map(({ value, row }) => ({
+    traceId: row.traceId,
+    spanId: row.spanId,
+    ttft: value,
+    abandoned: row.ttft === undefined,
+    cause: row.cause,
+    evidence: row.evidence,
+  }));
+}

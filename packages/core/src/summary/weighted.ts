@@ -1,0 +1,97 @@
+import type { RequestRow } from '../row.ts';
+
+/** One figure of one request. */
+export interface Sample {
+  value: number;
+  weight: number;
+  row: RequestRow;
+}
+
+/** Absent where there is no sample. */
+export interface Percentiles {
+  p50?: number;
+  p90?: number;
+  p99?: number;
+  max?: number;
+}
+
+export type Measure = (row: RequestRow) => number | undefined;
+
+export const weightOf = (row: RequestRow): number => row.weight ?? 1;
+
+/** Every sum and tie then comes out the same, in whichever order a source gave the rows. */
+export function inTimeOrder(rows: readonly RequestRow[]): RequestRow[] {
+  const compare = (a: string, b: string): number => (a < b ? -1 : Number(a > b));
+  return rows.toSorted((a, b) => a.startMs - b.startMs || compare(a.traceId, b.traceId) || compare(a.spanId, b.spanId));
+}
+
+export function totalWeight(samples: readonly { weight?: number }[]): number {
+  let total = 0;
+  for (const { weight = 1 } of samples) total += weight;
+  return total;
+}
+
+export function samplesOf(rows: readonly RequestRow[], measure: Measure): Sample[] {
+  const samples: Sample[] = [];
+  for (const row of rows) {
+    const value = measure(row);
+    if (value !== undefined) samples.push({ value, weight: weightOf(row), row });
+  }
+  return samples;
+}
+
+export function ascending<Each extends { value: number }>(samples: readonly Each[]): Each[] {
+  return samples.toSorted((a, b) => a.value - b.value);
+}
+
+/** By nearest rank, of samples in ascending order. */
+export function rankOf(sorted: readonly Omit<Sample, 'row'>[], share: number): number | undefined {
+  // 0.07 * 100 is a little over 7.
+  let left = share * totalWeight(sorted) * (1 - 1e-12);
+  for (const { value, weight } of sorted) {
+    left -= weight;
+    if (left <= 0) return value;
+  }
+  return undefined;
+}
+
+export function percentilesOfSorted(sorted: readonly Sample[]): Percentiles {
+  return { p50: rankOf(sorted, 0.5), p90: rankOf(sorted, 0.9), p99: rankOf(sorted, 0.99), max: sorted.at(-1)?.value };
+}
+
+export function percentilesOf(rows: readonly RequestRow[], measure: Measure): Percentiles {
+  if (rows.some((row) => weightOf(row) !== 1)) return percentilesOfSorted(ascending(samplesOf(rows, measure)));
+  // Bare numbers sort several times as fast.
+  const all = new Float64Array(rows.length);
+  let count = 0;
+  for (const row of rows) {
+    const value = measure(row);
+    if (value !== undefined) all[count++] = value;
+  }
+  const values = all.subarray(0, count).sort();
+  const at = (share: number): number | undefined => values[Math.ceil(share * count * (1 - 1e-12)) - 1];
+  return { p50: at(0.5), p90: at(0.9), p99: at(0.99), max: at(1) };
+}
+
+export function meanOf(rows: readonly RequestRow[], measure: Measure): number | undefined {
+  let [total, weight] = [0, 0];
+  for (const row of rows) {
+    const value = measure(row);
+    if (value === undefined) continue;
+    total += value * weightOf(row);
+    weight += weightOf(row);
+  }
+  return weight > 0 ? total / weight : undefined;
+}
+
+export function groupBy<Item, Key>(items: readonly Item[], keyOf: (item: Item) => Key | undefined): Map<Key, Item[]> {
+  const groups = new Map<Key, Item[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (key === undefined) continue;
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}

@@ -1,0 +1,116 @@
+import type { RequestRow } from '../row.ts';
+import { largest } from '../verdict/causes.ts';
+import { CLEARLY_DIFFERENT, compareCosts, costsOf, type LikeWork } from './like-work.ts';
+import { cacheHitRatioOf, rateOf } from './traffic.ts';
+import { groupBy, meanOf, percentilesOf, type Sample, totalWeight } from './weighted.ts';
+import { count, percent } from './words.ts';
+
+export interface Shift {
+  before: number;
+  after: number;
+  changed: boolean;
+}
+
+export type TrafficChange = Partial<Record<keyof typeof TRAFFIC, Shift>>;
+
+/** A replica whose cost of like work changed. */
+export interface EngineChange extends LikeWork {
+  replica?: string;
+}
+
+type Rows = readonly RequestRow[];
+
+const apart = (ratio: number) => (a: number, b: number) => Math.max(a, b) > ratio * Math.min(a, b);
+const tokens = (value: number): string => `${count(value)} tokens`;
+
+const TRAFFIC = {
+  rate: { name: 'rate', of: rateOf, differs: apart(1.25), show: (rate: number) => `${+rate.toPrecision(3)}/s` },
+  meanInputTokens: {
+    name: 'mean prompt',
+    of: (rows: Rows) => meanOf(rows, (row) => row.inputTokens),
+    differs: apart(1.25),
+    show: tokens,
+  },
+  p99InputTokens: {
+    name: 'P99 prompt',
+    of: (rows: Rows) => percentilesOf(rows, (row) => row.inputTokens).p99,
+    differs: apart(1.5),
+    show: tokens,
+  },
+  meanOutputTokens: {
+    name: 'mean answer',
+    of: (rows: Rows) => meanOf(rows, (row) => row.outputTokens),
+    differs: apart(1.25),
+    show: tokens,
+  },
+  cacheHitRatio: {
+    name: 'cache hits',
+    of: cacheHitRatioOf,
+    differs: (a: number, b: number) => Math.abs(a - b) > 0.1,
+    show: percent,
+  },
+};
+
+/** The rows are in time order. */
+export function trafficChange(beforeRows: Rows, afterRows: Rows): TrafficChange {
+  return Object.fromEntries(
+    Object.entries(TRAFFIC).flatMap(([key, { of, differs }]) => {
+      const [before, after] = [of(beforeRows), of(afterRows)];
+      if (before === undefined || after === undefined) return [];
+      return [[key, { before, after, changed: differs(before, after) }]];
+    }),
+  );
+}
+
+export function trafficNote(traffic: TrafficChange): string | undefined {
+  const all = Object.entries(traffic).map(([key, shift]) => ({ ...TRAFFIC[key as keyof TrafficChange], ...shift }));
+  const changes = all
+    .filter(({ changed }) => changed)
+    .map(({ name, show, before, after }) => `${name} from ${show(before)} to ${show(after)}`);
+  if (changes.length > 0) return `The traffic changed: ${changes.join(', ')}.`;
+  return all.length > 0 ? `The traffic is much the same in ${all.map(({ name }) => name).join(', ')}.` : undefined;
+}
+
+/** Nothing, where too little work was alike. A new replica is held against all of the old ones. */
+export function engineChanges(before: Rows, after: Rows): EngineChange[] | undefined {
+  const [old, whole] = [groupBy(before, (row) => row.replica ?? ''), costsOf(before)];
+  const compared = [...groupBy(after, (row) => row.replica ?? '')]
+    .map(([replica, rows]) => {
+      const own = old.get(replica);
+      return { replica: replica || undefined, ...compareCosts(costsOf(rows), own ? costsOf(own) : whole) };
+    })
+    .filter(({ prefill, decode }) => prefill ?? decode);
+  // A decode also slows with its neighbours' prefills and contexts, so alone it must show more.
+  const changed = ({ prefill = 1, decode = 1 }: LikeWork): boolean =>
+    apart(CLEARLY_DIFFERENT)(prefill, 1) || apart(CLEARLY_DIFFERENT ** 2)(decode, 1);
+  return compared.length > 0 ? compared.filter(changed) : undefined;
+}
+
+/** `slowed` is whether the requests' own verdicts blame the engine, which they also do for a passing fault. */
+export function engineNote(changes: EngineChange[] | undefined, slowed: boolean): string {
+  const clauses = (changes ?? []).slice(0, 5).map(({ replica, ...ratios }) => {
+    const times = Object.entries(ratios).flatMap(([work, ratio]) =>
+      ratio ? `${ratio.toFixed(1)} times as long to ${work}` : [],
+    );
+    return `${replica ? `on ${replica}, ` : ''}like work takes ${times.join(' and ')}`;
+  });
+  if (clauses.length > 0) return `The engine changed: ${clauses.join('; ')}.`;
+  if (slowed) return 'The engine changed: for part of the time, like work took longer than before.';
+  return changes
+    ? "The engine's speed did not change: like work costs about the same."
+    : 'Too little of the work is alike on both sides to tell whether the engine changed.';
+}
+
+/** The replica that has much more of the tail than of the traffic. */
+export function replicaOfTail(waits: readonly Sample[], tail: readonly Sample[]): { name?: string; note?: string } {
+  const sharesOf = (samples: readonly Sample[]): [string, number][] => {
+    const total = totalWeight(samples);
+    return [...groupBy(samples, ({ row }) => row.replica)].map(([name, own]) => [name, totalWeight(own) / total]);
+  };
+  const [served, [[name, share] = [undefined, 0]]] = [new Map(sharesOf(waits)), largest(sharesOf(tail))];
+  if (name === undefined) return {};
+  if (served.size === 1) return { name, note: `All of it is on the one replica, ${name}.` };
+  const due = served.get(name) ?? 0;
+  if (share - due < (1 - due) / 3) return { note: `No one of the ${served.size} replicas stands out in the tail.` };
+  return { name, note: `Replica ${name} has ${percent(share)} of the tail, from ${percent(due)} of the requests.` };
+}
