@@ -7,6 +7,7 @@ import type { FastifyInstance } from 'fastify';
 import { adminServer } from './admin/admin-server.ts';
 import { LivePage } from './admin/live-page.ts';
 import { Advice } from './advice.ts';
+import { Metrics } from './metrics/metrics.ts';
 import type { ProxyOptions } from './options.ts';
 import { probe } from './probe.ts';
 import { systemCodeOf } from './traffic/errors.ts';
@@ -35,6 +36,7 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
     onRequest(finished) {
       advice.onReport(finished.report);
       page.add(finished.row);
+      metrics.add(finished);
       telemetry.onRequest?.(finished);
     },
   });
@@ -76,6 +78,13 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
     onSpans: (spans) => processor.receiveEngineSpans(spans),
   });
   page.routes(admin);
+  const metrics = new Metrics({
+    replicas: options.upstreams.map(({ name }) => name),
+    exemplars: 'otlp' in telemetry.exporters,
+    status,
+    waiting: () => processor.waiting(1),
+  });
+  metrics.routes(admin);
 
   const shutDown = async (): Promise<void> => {
     probing.abort();

@@ -1,0 +1,83 @@
+import { CAUSES, type Outcome, PHASES, type PhaseName, type WaitingRequest } from '@tokenwait/core';
+import type { Counts, Finished } from '@tokenwait/otel';
+import type { Put } from './table.ts';
+
+export type Status = Counts & { inFlight: number; stuck: Record<string, number> };
+
+const OUTCOMES: Outcome[] = ['ok', 'client_closed', 'upstream_error', 'truncated', 'timeout', 'rejected'];
+const WAITS = [...CAUSES, 'baseline'] as const;
+
+/** What one request adds. It counts once whatever its sampling weight, because every request comes here. */
+export function measureRequest({ report, row, attributes }: Finished, put: Put): void {
+  const { replica = '', outcome } = row;
+  // The row's model is whatever the client sent.
+  const byModel = { replica, gen_ai_request_model: report.record.model ?? '' };
+  const genAi = {
+    ...byModel,
+    gen_ai_operation_name: attributes['gen_ai.operation.name'] ?? '',
+    gen_ai_provider_name: 'vllm',
+  };
+  const errorType = outcome === 'ok' ? '' : (attributes['error.type'] ?? outcome);
+  put('gen_ai_server_request_duration_seconds', { ...genAi, error_type: errorType }, row.duration);
+  if (outcome === 'ok') {
+    put('gen_ai_server_time_to_first_token_seconds', genAi, row.ttft);
+    put('gen_ai_server_time_per_output_token_seconds', genAi, row.itl);
+  }
+
+  put('tokenwait_ttft_seconds', { replica, first_token: 'true' }, row.ttft);
+  // A quick refusal or cancellation says nothing about TTFT, and would pass for a fast request.
+  if (row.slow) put('tokenwait_ttft_seconds', { replica, first_token: 'false' }, row.ttftLowerBound);
+  for (const phase of PHASES) {
+    put('tokenwait_phase_seconds', { replica, phase, source: sourceOf(phase, attributes) }, row.phases[phase]);
+  }
+  for (const statistic of ['p50', 'p99', 'max'] as const) {
+    put('tokenwait_itl_seconds', { replica, statistic }, report.record.gaps?.[statistic]);
+  }
+
+  const slow = String(row.slow === true);
+  for (const cause of WAITS) put('tokenwait_wait_seconds_total', { replica, cause, slow }, row.wait[cause]);
+  if (row.slow && row.cause) put('tokenwait_slow_requests_total', { replica, cause: row.cause }, 1);
+  put('tokenwait_requests_total', { replica, outcome }, 1);
+  put('tokenwait_input_tokens_total', byModel, row.inputTokens);
+  put('tokenwait_cached_tokens_total', byModel, row.cachedTokens);
+  put('tokenwait_output_tokens_total', byModel, row.outputTokens);
+}
+
+function sourceOf(phase: PhaseName, attributes: Finished['attributes']): string {
+  if (phase === 'handoff' && attributes['tokenwait.phase.unsplit']) return 'unsplit';
+  // Handoff is what the other two leave, so it is no better known than they are.
+  const fromEngine = phase === 'handoff' || phase === 'queue_wait' || phase === 'prefill';
+  return fromEngine && attributes['tokenwait.phase.source'] === 'estimated' ? 'estimated' : 'measured';
+}
+
+/** `rate` cannot see the rise with which a series first appears, so these exist before any request. */
+export function startAtZero(replica: string, put: Put): void {
+  for (const outcome of OUTCOMES) put('tokenwait_requests_total', { replica, outcome }, 0);
+  for (const cause of CAUSES) put('tokenwait_slow_requests_total', { replica, cause }, 0);
+  for (const flag of ['true', 'false']) {
+    put('tokenwait_ttft_seconds', { replica, first_token: flag }, 0);
+    for (const cause of WAITS) put('tokenwait_wait_seconds_total', { replica, cause, slow: flag }, 0);
+  }
+}
+
+/** The values that are read at each scrape. `waiting` has the longest waits first. */
+export function measureNow(replicas: string[], status: Status, waiting: WaitingRequest[], put: Put): void {
+  const stuck = new Map(Object.entries(status.stuck));
+  put('tokenwait_requests_in_flight', {}, status.inFlight);
+  for (const replica of replicas) {
+    put(
+      'tokenwait_oldest_waiting_seconds',
+      { replica },
+      waiting.find((each) => each.replica === replica)?.seconds ?? 0,
+    );
+    put('tokenwait_engine_stuck_seconds', { replica }, stuck.get(replica) ?? 0);
+  }
+  for (const [exporter, counts] of Object.entries(status.exporters)) {
+    put('tokenwait_export_queued_spans', { exporter }, counts.queuedSpans);
+    put('tokenwait_export_failures_total', { exporter }, counts.failedExports);
+    put('tokenwait_export_dropped_requests_total', { exporter }, counts.droppedRequests);
+    put('tokenwait_export_dropped_other_spans_total', { exporter }, counts.droppedOtherSpans);
+  }
+  put('tokenwait_scrape_failures_total', {}, status.scrapeFailures);
+  put('tokenwait_internal_errors_total', {}, status.internalErrors);
+}
