@@ -7,11 +7,13 @@ import { runProxy } from './proxy-command.ts';
 import { addFlags } from './settings/flags.ts';
 import { PROXY_SETTINGS } from './settings/proxy-settings.ts';
 import { UsageError } from './settings/table.ts';
+import { runSim, SIM_SETTINGS } from './sim-command.ts';
 import { plain } from './terminal.ts';
 
 const program = new Command('tokenwait').description(manifest.description).version(manifest.version);
 addFlags(program.command('proxy'), PROXY_SETTINGS).description('Trace every request to vLLM.').action(runProxy);
 addFlags(program.command('demo'), DEMO_SETTINGS).description('Watch it work on a simulated engine.').action(runDemo);
+addFlags(program.command('sim'), SIM_SETTINGS).description('Serve the simulated engine.').action(runSim);
 
 try {
   await program.parseAsync();
