@@ -163,12 +163,13 @@ export class ReplicaTracker {
     const measured = entry.record as RequestRecord;
     this.#held.delete(entry);
     this.#unsettled.delete(entry);
-    this.#entries.delete(key);
     const wait = waitOf(entry);
     if (request) {
       for (const other of this.#unsettled)
         if (waitOf(other).from < wait.to && waitOf(other).to > wait.from) this.#settle(other);
     }
+
+    this.#entries.delete(key);
 
     const targets = this.#context.targetsOf(entry.start.model);
     const verdict = (!this.evidence.remembers(wait.from) && entry.early) || this.#judge(entry, measured);

@@ -61,10 +61,15 @@ export class Scheduler {
   }
 
   get stats(): Stats {
+    // We set a whole prompt's blocks aside at once. vLLM takes them, and so counts them, step by step.
+    const unused = this.#running.reduce(
+      (sum, { blocks, computed }) => sum + blocks.length - Math.ceil(computed / BLOCK_TOKENS),
+      0,
+    );
     return {
       running: this.#running.length,
       waiting: this.#waiting.length,
-      kvCacheUsage: this.#cache.usage,
+      kvCacheUsage: Math.max(0, this.#cache.usage - (unused * BLOCK_TOKENS) / this.#limits.kvTokens),
       preemptions: this.#preemptions,
       generatedTokens: this.#generatedTokens,
     };

@@ -18,7 +18,7 @@ const IN_A_ROW = 3;
 const RESTART_SECONDS = 20;
 const SEVERAL_MEMORY = 600;
 const UNSEEN_MEMORY = 30;
-/** vLLM's default. A decoding sequence can take a whole block with one token. */
+/** vLLM's default. Decoding takes blocks whole, so its use of the cache is uneven by a few of them. */
 const BLOCK_TOKENS = 16;
 
 /** Holds vLLM's gauges against our own view, to learn the engine's limits and whether we see all of it. */
@@ -66,7 +66,8 @@ export class GaugeWatch {
       ((sample.kvCacheUsage ?? Number.NaN) - (before?.kvCacheUsage ?? Number.NaN)) *
       (sample.kvCacheTokens ?? Number.NaN);
     const steady = running === before?.running && generated > 0;
-    this.onlyDecoding = steady && (running <= ours.decoding || Math.abs(taken) <= generated + BLOCK_TOKENS * running);
+    this.onlyDecoding =
+      steady && (running <= ours.decoding || Math.abs(taken) <= generated + 2 * BLOCK_TOKENS * Math.sqrt(running));
     // Frozen gauges count what was there before the long step began.
     if (generated === 0) return undefined;
 

@@ -1,0 +1,180 @@
+import { describe, expect, test } from 'vitest';
+import { CARDS, chats, seeded, simulate, track } from './virtual-engine.ts';
+
+const card = CARDS['a slow card with a small budget'];
+const calm = chats(0, 20, 1.5);
+const document = { name: 'document', at: 25, tokens: 8000, output: 5, tenant: 'docs' };
+const victim = { name: 'victim', at: 25.3, tokens: 100, output: 5, tenant: 'chat' };
+const heldFor = (span) => span.reportedAt - span.report.record.endedAt;
+const samplesOf = (run) => run.timed.filter(([, event]) => event.type === 'scheduler').map(([, event]) => event.sample);
+
+describe('when spans leave', () => {
+  test("a blocker does not wait for its victim's long answer, and both name each other", () => {
+    const { spans } = track(simulate(card, [...calm, document, { ...victim, output: 8000 }]));
+    expect(heldFor(spans.get('document'))).toBeLessThan(1);
+    expect(spans.get('document')['tokenwait.blocked.requests']).toBe(1);
+    expect(spans.get('victim').reportedAt).toBeGreaterThan(300);
+    expect(spans.get('victim')['tokenwait.blocker.trace_id']).toBe('document');
+  });
+
+  test('a verdict survives an answer that outlasts the history of its wait', () => {
+    const roomy = { ...card, limits: { ...card.limits, kvTokens: 100_000 } };
+    const { spans } = track(simulate(roomy, [...calm, document, { ...victim, output: 45_000 }]));
+    expect(spans.get('victim')).toMatchObject({
+      'tokenwait.cause': 'blocked_by_prefill',
+      'tokenwait.blocker.trace_id': 'document',
+    });
+  });
+
+  test('a request is held for an overlapping wait, but for 30 s at most', () => {
+    const { spans } = track(simulate(card, [...calm, document, { ...victim, streamed: false, output: 2000 }]));
+    expect(heldFor(spans.get('document'))).toBeCloseTo(30, 0);
+  });
+
+  test('a long unstreamed answer holds up no later span, and is not blamed for later waits', () => {
+    const long = { name: 'long', at: 5, tokens: 3000, output: 3000, streamed: false };
+    const { spans } = track(simulate(card, [...calm, long, { ...document, unseen: true }, victim]));
+    expect(heldFor(spans.get('victim'))).toBeLessThan(1);
+    expect(spans.get('victim')['tokenwait.slow']).toBe(true);
+    expect(spans.get('victim')['tokenwait.blocker.trace_id']).toBeUndefined();
+  });
+});
+
+test('an unstreamed request gets a verdict from its timings, and none without them', () => {
+  const calls = [...calm, document, victim].map((call) => ({ ...call, streamed: false }));
+  expect(track(simulate(card, calls)).spans.get('victim')['tokenwait.blocker.trace_id']).toBe('document');
+  const bare = track(simulate(card, calls, { timings: false })).spans.get('victim');
+  expect(Object.keys(bare).filter((name) => /ttft|cause|slow|\.wait\./.test(name))).toEqual([]);
+});
+
+test('a model can have its own target', () => {
+  const run = simulate(card, [...calm, { ...document, model: 'big' }, { ...victim, model: 'small' }]);
+  const { spans } = track(run, { ttftTargetByModel: new Map([['big', 10]]) });
+  expect(spans.get('document')).toMatchObject({ 'tokenwait.slow': false, 'tokenwait.cause': 'none' });
+  expect(spans.get('victim')['tokenwait.slow']).toBe(true);
+});
+
+test("isolated tenants learn nothing of each other's requests, but still of their own", () => {
+  const run = simulate(card, [...calm, document, victim, { ...victim, name: 'colleague', tenant: 'docs' }]);
+  expect(track(run).spans.get('victim')['tokenwait.blocker.tenant']).toBe('docs');
+  const { spans } = track(run, { isolateTenants: true });
+  const { report: _, ...attributes } = spans.get('victim');
+  expect(attributes['tokenwait.cause']).toBe('blocked_by_prefill');
+  expect(JSON.stringify(attributes)).not.toMatch(/document|docs|8,000/);
+  expect(spans.get('colleague')['tokenwait.blocker.trace_id']).toBe('document');
+  expect(spans.get('document')['tokenwait.blocked.requests']).toBe(2);
+});
+
+describe('a stuck engine', () => {
+  const stuckAt = (from) => (at) => (at > from && at < from + 1 ? 1500 : 1);
+
+  test.each([true, false])('is reported while it is stuck, and again when it recovers (gauges: %s)', (gauges) => {
+    const { notices, spans } = track(
+      simulate(card, [...calm, { ...victim, at: 30 }], { gauges, slowdown: stuckAt(29.5) }),
+    );
+    expect(notices.map(({ kind }) => kind)).toEqual(['stuck', 'unstuck']);
+    expect(notices[0].at).toBeCloseTo(40, 0);
+    expect(spans.get('victim')['tokenwait.cause']).toBe('slow_engine');
+    expect(spans.get('victim')['tokenwait.evidence']).toContain('made no step');
+  });
+
+  test('is noticed although each client gives up before the limit', () => {
+    const retries = [0, 1, 2, 3, 4].map((index) => ({ at: 30.5 + index * 4, tokens: 50, output: 5, giveUpAfter: 3 }));
+    const calls = [...calm, { at: 30, tokens: 50, output: 5, unseen: true }, ...retries];
+    expect(track(simulate(card, calls, { slowdown: stuckAt(29.5) })).notices[0]?.kind).toBe('stuck');
+  });
+
+  test.each([true, false])('is not an idle one, nor one in a long prefill (gauges: %s)', (gauges) => {
+    const lone = { at: 100, tokens: 29_000, output: 5 };
+    const run = simulate({ ...card, perToken: 0.0006 }, [...calm, lone], { gauges });
+    expect(track(run).notices).toEqual([]);
+  });
+});
+
+describe('an upstream that is not one engine', () => {
+  const calls = [...calm, document, victim];
+  const expectNoGuess = ({ spans }) => {
+    expect(spans.get('victim')).toMatchObject({
+      'tokenwait.cause': 'unexplained',
+      'tokenwait.phase.source': 'response',
+    });
+    expect(spans.get('victim')['tokenwait.blocker.trace_id']).toBeUndefined();
+  };
+
+  test('data parallelism keeps the phases and names no blocker', () => {
+    const run = simulate(card, calls);
+    for (const sample of samplesOf(run)) sample.engines = 2;
+    const result = track(run);
+    expect(result.notices[0].kind).toBe('several_engines');
+    expectNoGuess(result);
+  });
+
+  test('servers that take turns to answer a scrape are noticed', () => {
+    const run = simulate(card, calls);
+    for (const [index, sample] of samplesOf(run).entries()) sample.generationTokensTotal += (index % 2) * 5000;
+    const result = track(run);
+    expect(result.notices.map(({ kind }) => kind)).toContain('several_servers');
+    expectNoGuess(result);
+  });
+
+  test('so is a balancer that sends every scrape to the same server', () => {
+    const other = chats(0, 30, 1, { output: 200 }).map((call, index) => ({ ...call, name: `other${index}` }));
+    const result = track([simulate(card, calls), simulate(card, other, { gauges: false })]);
+    expect(result.notices.map(({ kind }) => kind)).toContain('several_servers');
+    expectNoGuess(result);
+  });
+
+  test('a restart is not taken for a load balancer', () => {
+    const run = simulate(card, calls);
+    for (const sample of samplesOf(run)) if (sample.at < 10) sample.generationTokensTotal += 5000;
+    const { notices, spans } = track(run);
+    expect(notices.map(({ kind }) => kind)).toEqual(['restarted']);
+    expect(spans.get('victim')['tokenwait.blocker.trace_id']).toBe('document');
+  });
+});
+
+test('a gateway that holds the headers back does not make every wait the frontend', () => {
+  const run = simulate(card, [...calm, document, victim]);
+  const ended = new Map(
+    run.timed.filter(([, { type }]) => type === 'ended').map(([, { key, record }]) => [key, record]),
+  );
+  for (const pair of run.timed.filter(([, { type }]) => type === 'headers')) {
+    const record = ended.get(pair[1].key);
+    pair[0] = pair[1].at = record.headersAt = record.firstTokenAt - 0.0001;
+  }
+  expect(track(run).spans.get('victim')['tokenwait.cause']).toBe('blocked_by_prefill');
+});
+
+test('a limit that no gauge shows is unexplained', () => {
+  const batch = Array.from({ length: 12 }, () => ({ at: 22, tokens: 40, output: 200 }));
+  const { spans } = track(simulate(card, [...calm, ...batch, victim], { gauges: false }));
+  expect(spans.get('victim')).toMatchObject({ 'tokenwait.cause': 'unexplained', 'tokenwait.cause_confidence': 0 });
+});
+
+test.each([1, 2, 3, 4, 5, 6, 7, 8])(
+  'in any mix of traffic, parts and phases add up and none is negative (seed %i)',
+  (seed) => {
+    const random = seeded(seed * 7919);
+    const calls = Array.from({ length: 120 }, () => ({
+      at: random() * 40,
+      tokens: Math.ceil(10 * 1000 ** random()),
+      output: Math.ceil(random() * 150),
+      streamed: random() < 0.7,
+      unseen: random() < 0.1,
+      giveUpAfter: random() < 0.2 ? 0.01 + random() * 3 : undefined,
+    }));
+    const options = { timings: seed % 2 === 0, gauges: seed % 3 > 0, slowdown: (at) => (at > 25 ? seed : 1) };
+    const { spans } = track(simulate(card, calls, options));
+    expect(spans.size).toBe(calls.filter((call) => !call.unseen).length);
+    for (const { report, ...span } of spans.values()) {
+      const wait = span['tokenwait.ttft'] ?? span['tokenwait.ttft_lower_bound'];
+      if (wait === undefined) continue;
+      const parts = Object.values(report.verdict.seconds);
+      expect(Math.min(...parts)).toBeGreaterThan(-1e-6);
+      expect(parts.reduce((sum, part) => sum + part)).toBeCloseTo(wait, 5);
+      expect(report.phases.at(-1).to).toBe(report.record.endedAt);
+      expect(span['tokenwait.blocker.seconds'] ?? wait).toBeGreaterThanOrEqual(wait / 10);
+      expect(span['tokenwait.evidence'] ?? '').not.toMatch(/undefined|NaN/);
+    }
+  },
+);
