@@ -1,0 +1,95 @@
+# Test with: promtool test rules rules.test.yml
+groups:
+  - name: tokenwait-requests
+    rules:
+      # Abandoned waits are only lower bounds, so they may raise the percentile but never lower it.
+      - record: replica:tokenwait_ttft_seconds:p99_5m
+        expr: |
+          histogram_quantile(0.99, sum by (replica, le) (rate(tokenwait_ttft_seconds_bucket{first_token="true"}[5m])))
+          > histogram_quantile(0.99, sum by (replica, le) (rate(tokenwait_ttft_seconds_bucket[5m])))
+          or histogram_quantile(0.99, sum by (replica, le) (rate(tokenwait_ttft_seconds_bucket[5m]))) > 0
+
+      - record: replica_cause:tokenwait_slow_requests:increase5m
+        expr: sum by (replica, cause) (increase(tokenwait_slow_requests_total[5m]))
+
+      # P99 is over the target when more than 1% are. So this follows --ttft-target, for each model, with no bucket error.
+      - alert: TokenwaitTtftOverTarget
+        expr: |
+          (sum by (replica) (replica_cause:tokenwait_slow_requests:increase5m) >= 3)
+          / sum by (replica) (increase(tokenwait_ttft_seconds_count[5m])) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of requests to {{ or $labels.replica "the proxy" }} miss the TTFT target.
+            {{- range printf "topk(1, replica_cause:tokenwait_slow_requests:increase5m{replica=%q})" $labels.replica | query }}
+            The commonest cause is {{ .Labels.cause }}.{{ end }}
+
+      - alert: TokenwaitTtftVeryHigh
+        expr: replica:tokenwait_ttft_seconds:p99_5m > 10
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: P99 TTFT on {{ or $labels.replica "the proxy" }} is {{ $value | humanizeDuration }}.
+
+      - alert: TokenwaitEngineStuck
+        expr: max by (replica) (tokenwait_engine_stuck_seconds) > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.replica }} has work, but has made no step for {{ $value | humanizeDuration }}."
+
+      # Histograms learn of a request only when it ends.
+      - alert: TokenwaitRequestWaiting
+        expr: max by (replica) (tokenwait_oldest_waiting_seconds) > 30
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A request to {{ $labels.replica }} has waited {{ $value | humanizeDuration }} for its first token.
+
+      - alert: TokenwaitRequestsFailing
+        expr: |
+          sum by (replica) (rate(tokenwait_requests_total{outcome=~"upstream_error|truncated|timeout"}[5m]))
+          / sum by (replica) (rate(tokenwait_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of requests to {{ or $labels.replica "the proxy" }} fail.'
+
+      # Refused requests, and abandoned ones that are not streams, are in no percentile. Overload can hide in them.
+      - alert: TokenwaitRequestsUnserved
+        expr: |
+          sum(rate(tokenwait_requests_total{outcome=~"rejected|client_closed"}[5m]))
+          / sum(rate(tokenwait_requests_total[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests are refused or abandoned."
+
+  - name: tokenwait-itself
+    rules:
+      - alert: TokenwaitDown
+        expr: up{job="tokenwait"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus cannot scrape {{ $labels.instance }}.
+
+      - alert: TokenwaitDroppingTraces
+        expr: increase(tokenwait_export_dropped_requests_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is losing traces on their way to {{ $labels.exporter }}."
+
+      - alert: TokenwaitScrapesFailing
+        expr: increase(tokenwait_scrape_failures_total[2m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read scheduler or GPU state. Its log names the source."
+
+      - alert: TokenwaitInternalErrors
+        expr: increase(tokenwait_internal_errors_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} lost telemetry to a bug. Its log says where."
