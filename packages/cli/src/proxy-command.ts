@@ -3,6 +3,7 @@ import { OTLPTraceExporter as ProtobufExporter } from '@opentelemetry/exporter-t
 import type { SpanExporter } from '@opentelemetry/sdk-trace-base';
 import type { RequestRow } from '@tokenwait/core';
 import { type RunningProxy, startProxy } from '@tokenwait/proxy';
+import { renderLivePage } from '@tokenwait/ui';
 import manifest from '../../../package.json' with { type: 'json' };
 import { fileProblem } from './file-problem.ts';
 import { openRecordFile } from './record-file.ts';
@@ -69,7 +70,7 @@ export async function launchProxy(flags: Flags, env: Environment, { log, onReque
     maxHeldBodyBytes: Math.max(settings.maxHeldBodies, settings.maxBodySize),
     injectUsage: settings.injectUsage,
     tenantHeader: settings.tenantHeader,
-    traceUrl: settings.traceUrl,
+    pageHtml: renderLivePage({ traceUrl: settings.traceUrl }),
     version: manifest.version,
     telemetry: {
       exporters,

@@ -15,8 +15,8 @@ export interface ProxyOptions {
   injectUsage: boolean;
   /** In lower case. */
   tenantHeader?: string;
-  /** Of a trace in the user's backend, with `{traceId}` in it. */
-  traceUrl?: string;
+  /** Served at `/` of the admin port. */
+  pageHtml?: string;
   version: string;
   telemetry: ProcessorOptions;
   log(line: string): void;

@@ -43,7 +43,7 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
   const page = new LivePage({
     waiting: () => processor.waiting(),
     stuck: () => processor.stuck,
-    traceUrl: options.traceUrl,
+    html: options.pageHtml,
   });
   const provider = new BasicTracerProvider({
     resource: defaultResource()

@@ -1,0 +1,113 @@
+import type { RequestRow } from '@tokenwait/core';
+import type { JSX } from 'preact';
+import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
+import { type Theme, useWidth } from '../hooks.ts';
+import type { Lane } from '../model/lanes.ts';
+import { between, isIn, type Stretch } from '../model/rows.ts';
+import type { WaitRange } from '../model/scales.ts';
+import { draw } from './draw.ts';
+import { extended, rowForKey } from './keys.ts';
+import { layoutOf, rowAt } from './layout.ts';
+import { Band, LaneLabels, Ring, Tip } from './overlay.tsx';
+
+interface Props {
+  /** Those with a TTFT or a lower bound, inside the window, in order of start. */
+  rows: readonly RequestRow[];
+  lanes: Lane[];
+  window: Stretch;
+  range: WaitRange;
+  theme: Theme;
+  picked?: RequestRow;
+  blocker?: RequestRow;
+  stretch?: Stretch;
+  onPick(row: RequestRow | undefined, replace?: boolean): void;
+  onStretch(stretch: Stretch): void;
+}
+
+/** Pixels that a press may wander and still be a click. */
+const SLACK = 5;
+
+export function Chart(props: Props): JSX.Element {
+  const { rows, lanes, window, range, theme, picked, blocker, stretch, onPick, onStretch } = props;
+  const [box, canvas] = [useRef<HTMLDivElement>(null), useRef<HTMLCanvasElement>(null)];
+  const width = useWidth(box);
+  const layout = useMemo(() => layoutOf(width, lanes.length, window, range), [width, lanes, window, range]);
+  useLayoutEffect(() => {
+    if (canvas.current && width > 0) draw(canvas.current, layout, rows, lanes);
+  }, [layout, rows, lanes, theme]);
+
+  const [pointer, setPointer] = useState<{ x: number; y: number }>();
+  const press = useRef<{ x: number; ms: number }>(undefined);
+  const anchor = useRef(0);
+  const pointOf = (event: PointerEvent): { x: number; y: number } => {
+    const { left = 0, top = 0 } = box.current?.getBoundingClientRect() ?? {};
+    return { x: event.clientX - left, y: event.clientY - top };
+  };
+  const draggedTo = (x: number): Stretch | undefined =>
+    press.current && Math.abs(x - press.current.x) > SLACK ? between(press.current.ms, layout.timeAt(x)) : undefined;
+
+  const onPointerDown = (event: PointerEvent): void => {
+    if (event.button !== 0) return;
+    const { x } = pointOf(event);
+    press.current = { x, ms: layout.timeAt(x) };
+    box.current?.setPointerCapture(event.pointerId);
+  };
+  const onPointerUp = (event: PointerEvent): void => {
+    if (!press.current) return;
+    const { x, y } = pointOf(event);
+    const dragged = draggedTo(x);
+    anchor.current = press.current.ms;
+    press.current = undefined;
+    if (dragged) onStretch(dragged);
+    else onPick(rowAt(rows, layout, x, y));
+  };
+  const onPointerGone = (): void => {
+    press.current = undefined;
+    setPointer(undefined);
+  };
+  const onKeyDown = (event: KeyboardEvent): void => {
+    if (event.altKey || event.ctrlKey || event.metaKey || !/^(Arrow|Home|End)/.test(event.key)) return;
+    event.preventDefault();
+    if (event.shiftKey && /Left|Right/.test(event.key)) {
+      const direction = event.key === 'ArrowRight' ? 1 : -1;
+      if (picked || !stretch) anchor.current = picked?.startMs ?? (direction > 0 ? window.from : window.to);
+      onStretch(extended(picked ? undefined : stretch, anchor.current, direction, window));
+      return;
+    }
+    const row = rowForKey(event.key, rows, picked);
+    if (row) onPick(row, picked !== undefined);
+  };
+
+  const dragged = pointer && draggedTo(pointer.x);
+  const hovered = pointer && !dragged ? rowAt(rows, layout, pointer.x, pointer.y) : undefined;
+  const pickedAt = picked && isIn(window, picked) ? picked.startMs : undefined;
+  const at = pointer ? (hovered?.startMs ?? layout.timeAt(pointer.x)) : pickedAt;
+  const band = dragged ?? stretch;
+  return (
+    <div
+      ref={box}
+      class={hovered ? 'chart over' : 'chart'}
+      style={{ height: `${layout.height}px` }}
+      role="application"
+      aria-label="Time to first token of each request"
+      aria-describedby="keys"
+      // biome-ignore lint/a11y/noNoninteractiveTabindex: it takes the arrow keys.
+      tabIndex={0}
+      onPointerDown={onPointerDown}
+      onPointerMove={(event) => setPointer(pointOf(event))}
+      onPointerUp={onPointerUp}
+      onPointerLeave={onPointerGone}
+      onPointerCancel={onPointerGone}
+      onKeyDown={onKeyDown}
+    >
+      <canvas ref={canvas} />
+      <LaneLabels layout={layout} lanes={lanes} at={at} />
+      {band && <Band layout={layout} stretch={band} />}
+      {at !== undefined && <Band layout={layout} stretch={between(at, at)} />}
+      <Ring layout={layout} row={blocker} as="blocker" />
+      <Ring layout={layout} row={picked} as="picked" />
+      <Ring layout={layout} row={hovered} as="hovered" />
+      {hovered && <Tip layout={layout} row={hovered} />}
+    </div>
+  );
+}

@@ -1,0 +1,36 @@
+import type { RequestRow } from '@tokenwait/core';
+import { between, isSame, type Stretch } from '../model/rows.ts';
+import { clamp } from '../model/scales.ts';
+
+/** The request that a key moves to, among rows in order of start. */
+export function rowForKey(key: string, rows: readonly RequestRow[], picked?: RequestRow): RequestRow | undefined {
+  const at = rows.findIndex((row) => isSame(row, picked));
+  const isBefore = (row: RequestRow, index: number): boolean =>
+    at >= 0 ? index < at : !picked || row.startMs < picked.startMs;
+  const isAfter = (row: RequestRow, index: number): boolean =>
+    at >= 0 ? index > at : !picked || row.startMs > picked.startMs;
+  switch (key) {
+    case 'ArrowLeft':
+      return rows.findLast(isBefore);
+    case 'ArrowRight':
+      return rows.find(isAfter);
+    case 'ArrowUp':
+      return rows.findLast((row, index) => row.slow && isBefore(row, index));
+    case 'ArrowDown':
+      return rows.find((row, index) => row.slow && isAfter(row, index));
+    case 'Home':
+      return rows[0];
+    case 'End':
+      return rows.at(-1);
+    default:
+      return undefined;
+  }
+}
+
+const STEPS = 50;
+
+/** As text is selected: the anchor stays, and the other end moves one step. */
+export function extended(stretch: Stretch | undefined, anchor: number, direction: 1 | -1, window: Stretch): Stretch {
+  const end = !stretch ? anchor : stretch.from === anchor ? stretch.to : stretch.from;
+  return between(anchor, clamp(end + (direction * (window.to - window.from)) / STEPS, window.from, window.to));
+}

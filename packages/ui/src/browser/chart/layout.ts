@@ -1,0 +1,50 @@
+import type { RequestRow } from '@tokenwait/core';
+import { type Stretch, waitOf } from '../model/rows.ts';
+import { clamp, heightOf, shareOf, type WaitRange } from '../model/scales.ts';
+
+/** In CSS pixels, from the top of the chart. */
+export const PLOT = { top: 8, bottom: 258 };
+export const LANE = { top: 286, height: 24, pitch: 30 };
+
+export interface Layout {
+  width: number;
+  height: number;
+  left: number;
+  right: number;
+  window: Stretch;
+  range: WaitRange;
+  x(ms: number): number;
+  y(seconds: number): number;
+  timeAt(x: number): number;
+}
+
+export function layoutOf(width: number, lanes: number, window: Stretch, range: WaitRange): Layout {
+  const [left, right] = [92, width - 46];
+  return {
+    width,
+    height: LANE.top + lanes * LANE.pitch - 4,
+    left,
+    right,
+    window,
+    range,
+    x: (ms) => left + shareOf(window, ms) * (right - left),
+    y: (seconds) => PLOT.bottom - heightOf(range, seconds) * (PLOT.bottom - PLOT.top),
+    timeAt: (x) => window.from + clamp((x - left) / (right - left), 0, 1) * (window.to - window.from),
+  };
+}
+
+const REACH = 14;
+
+/** The request whose mark is nearest to a point, if any is in reach. */
+export function rowAt(rows: readonly RequestRow[], layout: Layout, x: number, y: number): RequestRow | undefined {
+  const [from, to] = [layout.timeAt(x - REACH), layout.timeAt(x + REACH)];
+  let nearest: RequestRow | undefined;
+  let least = REACH;
+  for (const row of rows) {
+    if (row.startMs < from) continue;
+    if (row.startMs > to) break;
+    const distance = Math.hypot(layout.x(row.startMs) - x, layout.y(waitOf(row) ?? 0) - y);
+    if (distance < least) [nearest, least] = [row, distance];
+  }
+  return nearest;
+}

@@ -1,0 +1,65 @@
+import { keyOf, type RequestRow } from '@tokenwait/core';
+
+/** Milliseconds since the epoch, both ends included. */
+export interface Stretch {
+  from: number;
+  to: number;
+}
+
+export type Id = Pick<RequestRow, 'traceId' | 'spanId'>;
+
+export const FACETS = ['replica', 'model', 'tenant'] as const;
+export type Filter = Partial<Record<(typeof FACETS)[number], string>>;
+
+export const waitOf = (row: RequestRow): number | undefined => row.ttft ?? row.ttftLowerBound;
+export const endOf = (row: RequestRow): number => row.startMs + row.duration * 1000;
+export const byStart = (a: RequestRow, b: RequestRow): number => a.startMs - b.startMs;
+export const isIn = ({ from, to }: Stretch, row: RequestRow): boolean => row.startMs >= from && row.startMs <= to;
+export const isSame = (a: Id, b: Id | undefined): boolean => a.spanId === b?.spanId && a.traceId === b.traceId;
+export const between = (a: number, b: number): Stretch => ({ from: Math.min(a, b), to: Math.max(a, b) });
+
+export function findByKey(rows: readonly RequestRow[], key: string): RequestRow | undefined {
+  return key ? rows.find((row) => key.startsWith(row.traceId) && keyOf(row) === key) : undefined;
+}
+
+export function filtered(rows: readonly RequestRow[], filter: Filter): readonly RequestRow[] {
+  const facets = FACETS.filter((facet) => filter[facet] !== undefined);
+  return facets.length === 0 ? rows : rows.filter((row) => facets.every((facet) => row[facet] === filter[facet]));
+}
+
+/** The `limit` commonest, in alphabetical order. */
+export function namesOf(rows: readonly RequestRow[], facet: keyof Filter, limit: number): string[] {
+  const counts = new Map<string, number>();
+  for (const { [facet]: name } of rows) if (name) counts.set(name, (counts.get(name) ?? 0) + 1);
+  return top([...counts], ([, times]) => times, limit)
+    .map(([name]) => name)
+    .sort();
+}
+
+/** Highest first, without sorting them all. */
+export function top<Item>(items: readonly Item[], score: (item: Item) => number, limit: number): Item[] {
+  const best: [number, Item][] = [];
+  for (const item of items) {
+    const value = score(item);
+    if (value <= (best[limit - 1]?.[0] ?? Number.NEGATIVE_INFINITY)) continue;
+    best.splice(best.findLastIndex(([other]) => other >= value) + 1, 0, [value, item]);
+    if (best.length > limit) best.pop();
+  }
+  return best.map(([, item]) => item);
+}
+
+/** What else its replica had open during its wait, or during its decode too where only that was held up. */
+export function neighboursOf(
+  rows: readonly RequestRow[],
+  picked: RequestRow,
+): { during: Stretch; others: RequestRow[] } {
+  const wait = picked.decode?.blocker && !picked.slow ? undefined : waitOf(picked);
+  const during = { from: picked.startMs, to: picked.startMs + (wait ?? picked.duration) * 1000 };
+  const others = rows.filter(
+    (row) =>
+      row.replica === picked.replica &&
+      !isSame(row, picked) &&
+      ((row.startMs <= during.to && endOf(row) >= during.from) || isSame(row, picked.decode?.blocker)),
+  );
+  return { during, others };
+}

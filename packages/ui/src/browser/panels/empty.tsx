@@ -1,0 +1,29 @@
+import type { JSX } from 'preact';
+import type { Live } from '../live.ts';
+
+export function Empty({ state }: { state: Live['state'] | 'file' }): JSX.Element {
+  return (
+    <section class="card empty">
+      {state === 'loading' && <h2>Reading the proxy's requests…</h2>}
+      {state === 'lost' && <h2>Nothing to show until the proxy answers</h2>}
+      {state === 'file' && (
+        <>
+          <h2>This report holds no requests</h2>
+          <p>Check the source and the filters of the command that wrote it.</p>
+        </>
+      )}
+      {state === 'live' && (
+        <>
+          <h2>No request has finished yet</h2>
+          <p>
+            Point your clients at the proxy's <code>--port</code>, not at this one or at vLLM's. Each request appears
+            here when it ends.
+          </p>
+          <p>
+            To see the page full first, run <code>tokenwait demo</code>.
+          </p>
+        </>
+      )}
+    </section>
+  );
+}

@@ -1,0 +1,61 @@
+import { keyOf, type RequestRow } from '@tokenwait/core';
+import type { JSX } from 'preact';
+import { useMemo, useState } from 'preact/hooks';
+import { Mark } from '../mark.tsx';
+import { kindOf, labelOf } from '../model/causes.ts';
+import { clock, joined, promptText, ttftText } from '../model/format.ts';
+import { isSame, top, waitOf } from '../model/rows.ts';
+
+interface Props {
+  rows: readonly RequestRow[];
+  title: string;
+  picked?: RequestRow;
+  onPick(row: RequestRow): void;
+}
+
+const [FIRST, MORE] = [10, 40];
+const SEARCHED = ['traceId', 'responseId', 'tenant', 'model', 'replica', 'outcome'] as const;
+
+export function RequestList({ rows, title, picked, onPick }: Props): JSX.Element {
+  const [[query, setQuery], [limit, setLimit]] = [useState(''), useState(FIRST)];
+  const found = useMemo(() => {
+    const text = query.trim().toLowerCase();
+    return text ? rows.filter((row) => SEARCHED.some((field) => row[field]?.toLowerCase().includes(text))) : rows;
+  }, [rows, query]);
+  const shown = useMemo(() => top(found, (row) => waitOf(row) ?? -1, limit), [found, limit]);
+  return (
+    <section class="card" aria-label="Slowest requests">
+      <header>
+        <h2>{title}</h2>
+        <input
+          type="search"
+          aria-label="Find a request"
+          placeholder="Find by trace id, name or outcome"
+          maxLength={256}
+          value={query}
+          onInput={(event) => setQuery(event.currentTarget.value)}
+        />
+      </header>
+      <div class="list">
+        {shown.map((row) => (
+          <button type="button" key={keyOf(row)} aria-current={isSame(row, picked)} onClick={() => onPick(row)}>
+            <b>{ttftText(row)}</b>
+            <span class="clip">
+              <Mark kind={kindOf(row)} /> {labelOf(row)}
+            </span>
+            <span class="clip soft">
+              {joined(promptText(row), row.outcome !== 'ok' && row.outcome, row.tenant, row.model, row.replica)}
+            </span>
+            <span class="soft">{clock(row.startMs)}</span>
+          </button>
+        ))}
+      </div>
+      {shown.length === 0 && <p class="note">No request in view matches.</p>}
+      {found.length > limit && (
+        <button type="button" class="more" onClick={() => setLimit(limit + MORE)}>
+          Show more
+        </button>
+      )}
+    </section>
+  );
+}

@@ -1,0 +1,1 @@
+export { type ReportOptions, renderLivePage, renderReport } from './render.ts';
