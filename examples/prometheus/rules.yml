@@ -18,7 +18,7 @@ groups:
           (sum by (replica) (replica_cause:tokenwait_slow_requests:increase5m) >= 3)
           / sum by (replica) (increase(tokenwait_ttft_seconds_count[5m])) > 0.01
         for: 10m
-        labels: {severity: warning}
+        labels: { severity: warning }
         annotations:
           summary: >-
             {{ $value | humanizePercentage }} of requests to {{ or $labels.replica "the proxy" }} miss the TTFT target.
@@ -28,14 +28,14 @@ groups:
       - alert: TokenwaitTtftVeryHigh
         expr: replica:tokenwait_ttft_seconds:p99_5m > 10
         for: 10m
-        labels: {severity: critical}
+        labels: { severity: critical }
         annotations:
           summary: P99 TTFT on {{ or $labels.replica "the proxy" }} is {{ $value | humanizeDuration }}.
 
       - alert: TokenwaitEngineStuck
         expr: max by (replica) (tokenwait_engine_stuck_seconds) > 0
         for: 30s
-        labels: {severity: critical}
+        labels: { severity: critical }
         annotations:
           summary: "{{ $labels.replica }} has work, but has made no step for {{ $value | humanizeDuration }}."
 
@@ -43,7 +43,7 @@ groups:
       - alert: TokenwaitRequestWaiting
         expr: max by (replica) (tokenwait_oldest_waiting_seconds) > 30
         for: 1m
-        labels: {severity: warning}
+        labels: { severity: warning }
         annotations:
           summary: A request to {{ $labels.replica }} has waited {{ $value | humanizeDuration }} for its first token.
 
@@ -52,7 +52,7 @@ groups:
           sum by (replica) (rate(tokenwait_requests_total{outcome=~"upstream_error|truncated|timeout"}[5m]))
           / sum by (replica) (rate(tokenwait_requests_total[5m])) > 0.05
         for: 5m
-        labels: {severity: critical}
+        labels: { severity: critical }
         annotations:
           summary: '{{ $value | humanizePercentage }} of requests to {{ or $labels.replica "the proxy" }} fail.'
 
@@ -62,7 +62,7 @@ groups:
           sum(rate(tokenwait_requests_total{outcome=~"rejected|client_closed"}[5m]))
           / sum(rate(tokenwait_requests_total[5m])) > 0.25
         for: 10m
-        labels: {severity: warning}
+        labels: { severity: warning }
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests are refused or abandoned."
 
@@ -71,25 +71,25 @@ groups:
       - alert: TokenwaitDown
         expr: up{job="tokenwait"} == 0
         for: 1m
-        labels: {severity: critical}
+        labels: { severity: critical }
         annotations:
           summary: Prometheus cannot scrape {{ $labels.instance }}.
 
       - alert: TokenwaitDroppingTraces
         expr: increase(tokenwait_export_dropped_requests_total[10m]) > 0
-        labels: {severity: warning}
+        labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is losing traces on their way to {{ $labels.exporter }}."
 
       - alert: TokenwaitScrapesFailing
         expr: increase(tokenwait_scrape_failures_total[2m]) > 0
         for: 10m
-        labels: {severity: warning}
+        labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot read scheduler or GPU state. Its log names the source."
 
       - alert: TokenwaitInternalErrors
         expr: increase(tokenwait_internal_errors_total[10m]) > 0
-        labels: {severity: warning}
+        labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} lost telemetry to a bug. Its log says where."
