@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs programs into a cache folder, once. REAL_TEST_TOOLS moves the folder.
-#   install.sh           Jaeger, a Collector, nginx and vLLM. Needs Go 1.26, Python 3.11, and nginx or apt-get.
-#   install.sh linters   ruff and mypy, for rig/. Prints the folder that holds them.
+#   install.sh           What the real tests run. Needs Go 1.26, Python 3.11, nginx or apt-get, and docker-compose or micromamba.
+#   install.sh linters   ruff, mypy and golangci-lint. Prints the folder that holds them.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 tools=${REAL_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/tokenwait-tools}
@@ -13,29 +13,55 @@ need() {
   command -v "$1" >/dev/null || { echo "$1 is not on PATH. $2" >&2 && exit 1; }
 }
 
-# Each program gets a module of its own, because they need different releases of the Collector's libraries.
-build() {
-  local name=$1 package=$2 version=$3
-  need go "Install Go 1.26 to build $name."
-  rm -rf "$name-src" && mkdir "$name-src"
-  go -C "$name-src" mod init "example.com/tools/$name"
-  go -C "$name-src" get -tool "$package@$version"
-  go -C "$name-src" build -trimpath -ldflags='-s -w' -o "../$name" "$package"
+# For a program that takes long to compile. Without micromamba, the one on PATH will do.
+from_conda() {
+  local name=$1 version=$2
+  if [[ ! -x conda/$name-$version/bin/$name ]] && command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$PWD/conda/$name-$version" --channel conda-forge "$name=$version"
+  fi
+  if [[ -x conda/$name-$version/bin/$name ]]; then
+    ln -sf "$PWD/conda/$name-$version/bin/$name" "$name"
+  else
+    need "$name" "Install it, or micromamba."
+    ln -sf "$(command -v "$name")" "$name"
+  fi
+}
+
+from_pypi() {
+  local folder=$1
+  shift
+  [[ $(cat "$folder/.installed" 2>/dev/null) == "$*" ]] && return
+  need python3 "Install Python 3.11."
+  python3 -m venv --clear "$folder"
+  "$folder/bin/pip" install --quiet --disable-pip-version-check "$@"
+  echo "$*" >"$folder/.installed"
 }
 
 install_jaeger() {
   [[ -x jaeger ]] && return
+  need go "Install Go 1.26 to build Jaeger."
   echo "Building Jaeger in $tools (about 7 minutes)" >&2
-  build jaeger github.com/jaegertracing/jaeger/cmd/jaeger v1.75.0
+  local package=github.com/jaegertracing/jaeger/cmd/jaeger
+  rm -rf jaeger-src && mkdir jaeger-src
+  go -C jaeger-src mod init example.com/tools/jaeger
+  go -C jaeger-src get -tool "$package@v1.75.0"
+  go -C jaeger-src build -trimpath -ldflags='-s -w' -o ../jaeger "$package"
 }
 
+# From the plugin's own manifest, and again whenever its source changes.
 install_collector() {
-  [[ -x otelcol ]] && cmp -s "$here/builder-config.yaml" builder-config.yaml && return
-  echo "Building a Collector in $tools (about 4 minutes)" >&2
-  [[ -x ocb ]] || build ocb go.opentelemetry.io/collector/cmd/builder v0.165.0
-  ./ocb --config "$here/builder-config.yaml"
-  cp _build/otelcol otelcol
-  cp "$here/builder-config.yaml" builder-config.yaml
+  local sources=() file stamp
+  for file in "$here"/../../../packages/collector-plugin/{*.go,go.mod,go.sum,builder-config.yaml}; do
+    [[ $file == *_test.go ]] || sources+=("$file")
+  done
+  stamp=$(cat "${sources[@]}" | sha256sum)
+  [[ -x otelcol && $(cat otelcol.stamp 2>/dev/null) == "$stamp" ]] && return
+  need go "Install Go 1.26 to build the Collector."
+  echo "Building a Collector in $tools (about 4 minutes the first time)" >&2
+  rm -rf otelcol-src && mkdir otelcol-src && cp "${sources[@]}" otelcol-src
+  go -C otelcol-src run -trimpath go.opentelemetry.io/collector/cmd/builder@v0.165.0 --config builder-config.yaml
+  mv otelcol-src/_build/otelcol-tokenwait otelcol
+  echo "$stamp" >otelcol.stamp
 }
 
 install_nginx() {
@@ -61,12 +87,9 @@ install_nginx() {
 }
 
 install_linters() {
-  local pins=(ruff==0.17.8 mypy==2.5.0)
-  [[ $(cat linters/.installed 2>/dev/null) == "${pins[*]}" ]] && return
-  need python3 "Install Python 3.11."
-  python3 -m venv --clear linters
-  linters/bin/pip install --quiet --disable-pip-version-check "${pins[@]}"
-  echo "${pins[*]}" >linters/.installed
+  from_pypi linters ruff==0.17.8 mypy==2.5.0
+  from_conda golangci-lint 2.12.2
+  ln -sf "$PWD/golangci-lint" linters/bin/golangci-lint
 }
 
 case ${1:-servers} in
@@ -74,6 +97,8 @@ case ${1:-servers} in
     install_nginx
     install_jaeger
     install_collector
+    from_conda docker-compose 5.5.1
+    from_pypi kubernetes kubernetes-validate==1.37.0
     for script in "$here"/install-*.sh; do [[ ! -e $script ]] || bash "$script"; done # each runs in $tools
     "$here/../../../rig/rig" --help >/dev/null # installs vLLM on first use
     ;;
