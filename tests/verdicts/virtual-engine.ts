@@ -32,7 +32,7 @@ export function seeded(seed) {
 export function chats(from, to, rate, extra = {}) {
   const random = seeded(Math.round(from * 1000 + rate * 7 + 1));
   const calls = [];
-  for (let at = from; at < to; at -= Math.log(1 - random()) / rate) {
+  for (let at = from; at < to; at += Math.log(1 / (1 - random())) / rate) {
     calls.push({ at, tokens: 60 + Math.round(random() * 340), output: 20 + Math.round(random() * 40), ...extra });
   }
   return calls;

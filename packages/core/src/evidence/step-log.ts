@@ -36,6 +36,7 @@ export class StepLog {
   readonly #fullSteps = new Recent(64);
   #short: Required<Step>[] = [];
   #load: Load | undefined;
+  #lastLong: number | undefined;
   #lastOutputAt = Number.NEGATIVE_INFINITY;
   #open: { mayHavePrefill: boolean; hasFirstToken: boolean; previousAt?: number } | undefined;
 
@@ -87,12 +88,16 @@ export class StepLog {
     step: Required<Step>,
     { mayHavePrefill, hasFirstToken }: { mayHavePrefill: boolean; hasFirstToken: boolean },
   ): void {
+    const previous = this.#lastLong;
+    this.#lastLong = undefined;
     if (hasFirstToken) return;
     const pace = this.paces.last;
     const seconds = step.at - step.from;
     if (pace && mayHavePrefill && seconds > SHORT_STEP * pace.step) {
-      // A prefill that goes on after its step took all of the budget that it could.
-      if (seconds > 2 * pace.step) this.#fullSteps.add((seconds - pace.step) / pace.slowdown);
+      // A prefill that goes on after its step took all of the budget that it could. A hiccup does not come twice alike.
+      const alike = previous !== undefined && Math.max(seconds / previous, previous / seconds) < SHORT_STEP;
+      if (alike && seconds > 2 * pace.step) this.#fullSteps.add((seconds - pace.step) / pace.slowdown);
+      this.#lastLong = seconds;
       return;
     }
     if (this.#short.push(step) === Math.ceil(STEPS_PER_PACE / 2)) this.#load = this.#context.load();

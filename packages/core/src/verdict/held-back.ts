@@ -28,7 +28,7 @@ const MAX_SAMPLE_DISTANCE = 5;
  */
 export function heldSlices(timeline: Timeline, own: Placement, evidence: Evidence): Map<number, Hold> {
   const { slices, placements, unclaimed } = timeline;
-  const { fullStepWork = 0, tokensPerByte } = evidence.learned;
+  const { fullStepWork = 0, slots, tokensPerByte } = evidence.learned;
   const held = new Map<number, Hold>();
   let [head, previous] = [0, undefined as number | undefined];
 
@@ -36,13 +36,16 @@ export function heldSlices(timeline: Timeline, own: Placement, evidence: Evidenc
     const slice = slices[index] as Slice;
     const seconds = slice.to - slice.from;
     const bare = slice.isStep ? slice.room <= slice.usualStep / 2 : (unclaimed[index] ?? 0) > seconds / 2;
-    if (!bare && !(slice.isStep && slice.room < NOT_FULL * fullStepWork * slice.slowdown)) continue;
+    const samples = samplesAround(evidence.scheduler, slice);
+    const spare = bare || (slice.isStep && slice.room < NOT_FULL * fullStepWork * slice.slowdown);
+    const slotsTaken =
+      samples.length > 0 && samples.every(({ running = 0 }) => running >= (slots ?? Number.POSITIVE_INFINITY));
+    if (!spare && !slotsTaken) continue;
 
     for (let next = placements[head]; next && next !== own && Math.min(next.first, next.last + 1) <= index; ) {
       next = placements[++head];
     }
     const neededTokens = promptTokens((placements[head] ?? own).request, tokensPerByte);
-    const samples = samplesAround(evidence.scheduler, slice);
     const certain = bare && slice.isStep;
     const cause = limitOf(samples, neededTokens ?? 0, evidence, certain || (bare && !evidence.unseenTraffic));
     if (!cause && !certain) continue;

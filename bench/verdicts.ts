@@ -1,0 +1,20 @@
+// What a verdict costs, as the queue deepens and as uptime grows. See docs/accuracy.md for the command.
+import { CARDS, chats, simulate, track } from '../tests/verdicts/virtual-engine.ts';
+
+const card = {
+  ...CARDS['a fast card with large batches'],
+  limits: { slots: 32, kvTokens: 400_000, tokenBudget: 8192 },
+};
+
+function measure(label, calls) {
+  const run = simulate(card, calls);
+  run.timed.sort((a, b) => a[0] - b[0]);
+  const before = process.cpuUsage();
+  track(run);
+  const { user, system } = process.cpuUsage(before);
+  console.log(`${label.padEnd(28)} ${((user + system) / 1000 / calls.length).toFixed(2)} ms of CPU for each request`);
+}
+
+measure('warm-up', chats(0, 100, 20));
+for (const minutes of [1, 4, 16]) measure(`healthy for ${minutes} min`, chats(0, 60 * minutes, 20));
+for (const depth of [250, 1000, 4000]) measure(`a burst of ${depth}`, [...chats(0, 5, 20), ...chats(5, 6, depth)]);

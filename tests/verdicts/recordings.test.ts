@@ -1,0 +1,86 @@
+// Each recording is the tracker's own input from real vLLM on the rig, with the truth from the engine's log.
+import { readFileSync } from 'node:fs';
+import { gunzipSync } from 'node:zlib';
+import { describeRequest, Tracker } from '@tokenwait/core';
+import { expect, test } from 'vitest';
+
+function replay(name) {
+  const { events, truths } = JSON.parse(
+    gunzipSync(readFileSync(new URL(`recordings/${name}.json.gz`, import.meta.url))),
+  );
+  const spans = new Map();
+  const onReport = (_key, report) => spans.set(report.record.traceId, describeRequest(report));
+  const tracker = new Tracker({}, { onReport, onNotice: () => {} });
+  for (const event of events) tracker.apply(event);
+  tracker.flush();
+  return truths.map((truth) => ({ truth, span: spans.get(truth.id) }));
+}
+
+/** The part that is half as large again as any other, if there is one. */
+function clearLeader({ baseline: _, ...seconds }) {
+  const [first, second] = Object.entries(seconds).sort((a, b) => b[1] - a[1]);
+  return first && first[1] > 1.5 * (second?.[1] ?? 0) ? first[0] : undefined;
+}
+
+function slowFor(name, cause) {
+  const found = replay(name).filter(({ truth }) => truth.ttft > 0.55 && clearLeader(truth.seconds) === cause);
+  expect(found.length).toBeGreaterThanOrEqual(2);
+  return found;
+}
+
+test.each([
+  ['blocked_by_prefill', 'long_prompts'],
+  ['blocked_by_prefill', 'long_prompts_bare'],
+  ['blocked_by_prefill', 'unstreamed'],
+  ['long_prompt', 'long_prompts'],
+  ['queue_saturation', 'impatient'],
+  ['kv_pressure', 'full_kv_cache'],
+  ['slow_engine', 'throttled'],
+  ['slow_engine', 'one_slow_replica'],
+  ['frontend', 'huge_inputs'],
+])('%s is found in %s, with its seconds, a sentence and a remedy', (cause, name) => {
+  for (const { truth, span } of slowFor(name, cause)) {
+    expect(span['tokenwait.cause']).toBe(cause);
+    expect(span[`tokenwait.wait.${cause}`] / truth.seconds[cause]).toBeGreaterThan(0.65);
+    expect(span[`tokenwait.wait.${cause}`] / truth.seconds[cause]).toBeLessThan(1.35);
+    expect(span['tokenwait.evidence']).toMatch(/\d m?s of its [\d.]+ m?s wait.*\.$/);
+    expect(span['tokenwait.remedy']).toMatch(/--|Shorten|nvidia-smi/);
+    if (cause === 'blocked_by_prefill') expect(span['tokenwait.blocker.trace_id']).toBe(Object.keys(truth.blockers)[0]);
+  }
+});
+
+test.each([
+  ['changed', 'changed_prefix'],
+  ['evicted', 'evicted_prefix'],
+  ['other_replica', 'scattered_prefix'],
+])('a cache miss is put down to "%s" in %s', (reason, name) => {
+  for (const { span } of slowFor(name, 'cache_miss')) {
+    expect(span).toMatchObject({ 'tokenwait.cause': 'cache_miss', 'tokenwait.prefix_cache.miss_reason': reason });
+    expect(span['tokenwait.prefix_cache.missed_tokens']).toBeGreaterThan(6500);
+    expect(span['tokenwait.prefix_cache.changed_message']).toBe(reason === 'changed' ? 0 : undefined);
+  }
+});
+
+test('a throttled GPU is cited as evidence', () => {
+  expect(slowFor('throttled', 'slow_engine').at(-1).span['tokenwait.evidence']).toContain('throttled (sw_thermal)');
+});
+
+test('estimates of queue and prefill are marked, and close to the truth', () => {
+  for (const { truth, span } of slowFor('long_prompts_bare', 'blocked_by_prefill')) {
+    expect(span['tokenwait.phase.source']).toBe('estimated');
+    expect(Math.abs(span['tokenwait.phase.queue_wait'] - truth.queue_wait)).toBeLessThan(0.35);
+    expect(Math.abs(span['tokenwait.phase.prefill'] - truth.prefill)).toBeLessThan(0.35);
+  }
+});
+
+test.each([
+  ['stalled_by_prefill', 'long_prompts'],
+  ['preempted', 'preempting'],
+  ['slow_engine', 'throttled'],
+])('slow decoding is put down to %s in %s', (cause, name) => {
+  const slow = replay(name).filter(
+    ({ truth: { decode } }) => decode?.tokens_per_second < 18 && clearLeader(decode.seconds) === cause,
+  );
+  expect(slow.length).toBeGreaterThanOrEqual(2);
+  expect(slow.map(({ span }) => span['tokenwait.decode.cause'])).toEqual(slow.map(() => cause));
+});
