@@ -1,76 +1,98 @@
-import { formatSeconds, type RequestRow } from '@tokenwait/core';
-import { FAULTS, playTraffic, startEngine } from '@tokenwait/sim';
-import { launchProxy } from './proxy-command.ts';
+import { setTimeout as delay } from 'node:timers/promises';
+import type { RequestRow } from '@tokenwait/core';
+import { ListenError, type RunningProxy } from '@tokenwait/proxy';
+import { FAULTS, type Fault, playTraffic, type SimulatedEngine, startEngine } from '@tokenwait/sim';
+import { BACKGROUND_TENANT, playBackground } from './demo/background.ts';
+import { describeAct, wrap } from './demo/describe-act.ts';
+import { launchProxy, type Output } from './proxy-command.ts';
 import { PROXY_SETTINGS } from './settings/proxy-settings.ts';
-import type { Flags } from './settings/table.ts';
+import { type Flags, readSettings } from './settings/table.ts';
+import * as value from './settings/values.ts';
 import { lineWriter } from './terminal.ts';
-import { waterfall } from './waterfall.ts';
 
-const { otlpEndpoint, otlpProtocol, record } = PROXY_SETTINGS;
+/** Not the proxy's own default, so that a real one can start beside the demo. */
+const ADMIN_PORT = '8089';
+/** Calm after each act, which sets the faults apart on the page. */
+const LULL_MS = 3000;
+
+const { otlpEndpoint, otlpProtocol, record, traceUrl } = PROXY_SETTINGS;
+const once = { parse: value.onOff, doc: 'Stop after one round of faults. The default when output is not a terminal.' };
 export const DEMO_SETTINGS = {
   otlpEndpoint: { ...otlpEndpoint, doc: 'Also send the spans to this OTLP/HTTP receiver.' },
   otlpProtocol,
   record,
+  traceUrl,
+  adminPort: { takes: 'PORT', parse: value.port, doc: `Of the page. Without it, ${ADMIN_PORT} or else any free one.` },
+  once,
 };
 
-/** Plays each fault through the real proxy to a simulated engine, and draws the request that waited longest. */
+/** Plays the faults in turn through the real proxy to a simulated engine, and draws a request of each. */
 export async function runDemo(flags: Flags): Promise<void> {
+  const stopsAfterOne = readSettings({ once }, flags, process.env).once ?? !process.stdout.isTTY;
+  const width = (): number => process.stdout.columns || Number.POSITIVE_INFINITY;
   const print = lineWriter(process.stdout);
+  const say = (...texts: string[]): void => texts.flatMap((text) => wrap(text, width())).forEach(print);
+
+  let [rows, finished, onRow] = [[] as RequestRow[], 0, (): void => {}];
   const engine = await startEngine();
-  const rows: RequestRow[] = [];
-  let onRow = (): void => {};
-  const proxy = await launchProxy(
-    {
-      ...flags,
-      upstream: engine.url,
-      gpuMetrics: engine.gpuMetricsUrl,
-      replica: 'simulated',
-      tenantHeader: 'x-tenant',
-      port: '0',
-      adminPort: '0',
+  const proxy = await launchBefore(engine, flags, {
+    log: (line) => void (/^(otlp|record):/.test(line) && say(line)),
+    onRequest(row) {
+      if (row.tenant !== BACKGROUND_TENANT) rows.push(row);
+      finished++;
+      onRow();
     },
-    // The demo takes the standard variables, but not those that set up a real proxy.
-    Object.fromEntries(Object.entries(process.env).filter(([name]) => /^(OTEL_|TOKENWAIT_(OTLP_|RECORD))/.test(name))),
-    {
-      log: (line) => void (/^(otlp|record):/.test(line) && print(line)),
-      onRequest(row) {
-        rows.push(row);
-        onRow();
-      },
-    },
-  );
-  print('The engine and its GPU are simulated. The proxy and its measurements are real.');
-  for (const fault of FAULTS) {
-    const first = rows.length;
-    print('');
-    print(`── ${fault.description}`);
-    await playTraffic({ url: proxy.url, fault: fault.name, setSlowdown: engine.setSlowdown });
-    while (rows.length < proxy.status().requestsStarted) await new Promise<void>((resolve) => (onRow = resolve));
-    for (const line of describeAct(rows.slice(first))) print(line);
-  }
+  });
+  const stop = new AbortController();
+  const { signal } = stop;
+  const onStop = (): void => {
+    stop.abort();
+    onRow();
+  };
+  process.on('SIGINT', onStop).on('SIGTERM', onStop);
+  process.stdout.on('error', onStop);
+
+  const play = async (fault: Fault): Promise<void> => {
+    const act = new AbortController();
+    const background = stopsAfterOne ? undefined : playBackground(proxy.url, act.signal);
+    await playTraffic({ url: proxy.url, fault, setSlowdown: engine.setSlowdown, signal });
+    if (background) await delay(LULL_MS, undefined, { signal }).catch(() => {});
+    act.abort();
+    await background;
+    while (!signal.aborted && finished < proxy.status().requestsStarted) {
+      await new Promise<void>((resolve) => (onRow = resolve));
+    }
+  };
+
+  const ending = stopsAfterOne ? 'It stops after one round; --no-once keeps it running.' : 'Ctrl-C ends it.';
+  say('The engine and its GPU are simulated. The proxy and its measurements are real.');
+  say(`The page is at ${proxy.adminUrl}/`, `The faults take turns. ${ending}`);
+  do {
+    for (const { name, description } of FAULTS) {
+      if (signal.aborted) break;
+      say('', `── ${description}`);
+      rows = [];
+      await play(name);
+      if (!signal.aborted) describeAct(rows, width()).forEach(print);
+    }
+    if (!stopsAfterOne && !signal.aborted) say('', `The page is at ${proxy.adminUrl}/`);
+  } while (!stopsAfterOne && !signal.aborted);
   await proxy.close();
   await engine.close();
-  print('');
-  print('In front of your own vLLM: tokenwait proxy --upstream localhost:8000');
+  say('', 'In front of your own vLLM: tokenwait proxy --upstream localhost:8000');
 }
 
-function describeAct(rows: RequestRow[]): string[] {
-  const slow = rows.filter((row) => row.slow);
-  // A victim shows more than the request that held it up.
-  const victims = slow.filter((row) => row.cause === 'blocked_by_prefill' && row.blocker);
-  const [shown] = (victims.length > slow.length / 2 ? victims : rows).toSorted((a, b) => (b.ttft ?? 0) - (a.ttft ?? 0));
-  if (!shown) return [];
-  const blocker = shown.blocker && `  blocker    trace ${shown.blocker.traceId}, from ${shown.blocker.tenant}`;
-  return [
-    `${slow.length} of ${rows.length} requests were slow. This one, of ${shown.inputTokens} tokens, had a TTFT of ${formatSeconds(shown.ttft ?? 0)}:`,
-    ...waterfall(Object.entries(shown.phases).map(([name, seconds]) => ({ name, seconds }))),
-    ...(shown.slow
-      ? [
-          `  cause      ${shown.cause}`,
-          `  evidence   ${shown.evidence}`,
-          blocker ?? [],
-          `  remedy     ${shown.remedy}`,
-        ].flat()
-      : []),
-  ];
+async function launchBefore(engine: SimulatedEngine, flags: Flags, output: Output): Promise<RunningProxy> {
+  // The demo takes the standard variables and its own, but not those that set up a real proxy.
+  const env = Object.fromEntries(
+    Object.entries(process.env).filter(([name]) => /^(OTEL_|TOKENWAIT_(OTLP_|RECORD|TRACE_URL|ADMIN_PORT))/.test(name)),
+  );
+  const own = { upstream: engine.url, gpuMetrics: engine.gpuMetricsUrl, replica: 'simulated', port: '0' };
+  const launch = (adminPort?: string): Promise<RunningProxy> =>
+    launchProxy({ ...flags, ...own, tenantHeader: 'x-tenant', ...(adminPort && { adminPort }) }, env, output);
+  if (flags.adminPort !== undefined || env.TOKENWAIT_ADMIN_PORT?.trim()) return launch();
+  return launch(ADMIN_PORT).catch((error: unknown) => {
+    if (error instanceof ListenError) return launch('0');
+    throw error;
+  });
 }

@@ -64,7 +64,12 @@ export function Board(props: Props): JSX.Element {
       <section class="card plot" aria-label="Chart">
         <header>
           <h2>Time to first token</h2>
-          <Legend rows={view.rows} only={choice.only} onOnly={(only) => onChoose({ only })} />
+          <Legend
+            rows={view.rows}
+            throttled={view.lanes.some((lane) => lane.throttled?.some(Boolean))}
+            only={choice.only}
+            onOnly={(only) => onChoose({ only })}
+          />
         </header>
         {view.plotted.length === 0 && (
           <p class="callout">

@@ -34,6 +34,8 @@ export function useLive(enabled: boolean): Live {
     const held = new Map<string, RequestRow>();
     let [after, changed, forgot, shownAt] = [0, false, false, Number.NEGATIVE_INFINITY];
     let rows: RequestRow[] = [];
+    let touchedAt = 0;
+    for (const type of ['pointermove', 'keydown']) addEventListener(type, () => (touchedAt = performance.now()));
 
     const catchUp = async (): Promise<void> => {
       for (let read = 0; read <= MAX_ROWS; ) {
@@ -52,7 +54,10 @@ export function useLive(enabled: boolean): Live {
       try {
         const [now] = await Promise.all([get<Now>('api/now'), catchUp()]);
         // The more rows, the more a new picture costs and the less it differs: every 5 s when full.
-        if (changed && performance.now() - shownAt >= held.size / 10) {
+        const age = performance.now() - shownAt;
+        // And its cost would be felt in a drag, so it waits a while for the user's hand to rest.
+        const isInUse = held.size > 5000 && performance.now() - touchedAt < POLL_MS && age < 30_000;
+        if (changed && age >= held.size / 10 && !isInUse) {
           [rows, changed, shownAt] = [[...held.values()].sort(byStart), false, performance.now()];
         }
         setLive({ state: 'live', rows, forgot, now });

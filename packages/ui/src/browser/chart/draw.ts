@@ -37,11 +37,12 @@ function drawAxes(pen: Pen, { left, right, window, range, x, y }: Layout, colour
     pen.fillText(seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds} s`, left - 8, y(seconds));
   }
   pen.textAlign = 'center';
-  const { step, ticks } = timeTicks(window, Math.max(2, (right - left) / 90));
+  const { step, ticks } = timeTicks(window, Math.max(3, (right - left) / 90));
   for (const ms of ticks) {
     const time = step < 60_000 ? clock(ms, step < 1000) : clock(ms).slice(0, 5);
     pen.fillStyle = grid;
     pen.fillRect(Math.round(x(ms)), PLOT.top, 1, PLOT.bottom - PLOT.top + 4);
+    if (x(ms) > right - 12) continue; // The heading of the lanes' values is there.
     pen.fillStyle = ink;
     pen.fillText(step >= 3_600_000 ? `${day(ms)} ${time}` : time, x(ms), PLOT.bottom + 14);
   }
@@ -77,7 +78,7 @@ function drawMarks(pen: Pen, layout: Layout, rows: readonly RequestRow[], colour
     const spot = (layout.x(row.startMs) >> 1) * 1024 + (layout.y(waitOf(row) ?? 0) >> 1);
     spots.get(kindOf(row))?.set(row.ttft === undefined ? -spot : spot, row);
   }
-  const size = rows.length > 5000 ? 0.7 : 1;
+  const size = rows.length > 20_000 ? 0.55 : rows.length > 5000 ? 0.7 : 1;
   // The rarest last, so that the crowd does not hide them.
   const order = [...spots].sort(([a, as], [b, bs]) => Number(b === 'none') - Number(a === 'none') || bs.size - as.size);
   for (const [kind, marks] of order) {
@@ -88,15 +89,21 @@ function drawMarks(pen: Pen, layout: Layout, rows: readonly RequestRow[], colour
     const scale = size * devicePixelRatio;
     for (const row of marks.values()) {
       const [x, y] = [layout.x(row.startMs), layout.y(waitOf(row) ?? 0)];
+      if (kind === 'none' && size < 1 && row.ttft !== undefined) {
+        pen.fillRect(x - 1, y - 1, 2, 2); // At this size a square looks the same as a circle, and costs far less.
+        continue;
+      }
       pen.setTransform(scale, 0, 0, scale, x * devicePixelRatio, y * devicePixelRatio);
       if (kind !== 'none' && size === 1) {
         pen.strokeStyle = halo;
         pen.stroke(shape);
       }
       pen.fill(shape);
-      if (row.ttft !== undefined) continue;
-      pen.strokeStyle = fill;
-      pen.stroke(arrow);
+      if (row.ttft === undefined) {
+        pen.strokeStyle = fill;
+        pen.stroke(arrow);
+      }
+      pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
     }
   }
 }

@@ -9,10 +9,11 @@ import { waitOf } from '../model/rows.ts';
 interface Props {
   rows: readonly RequestRow[];
   only?: Kind;
+  throttled: boolean;
   onOnly(kind: Kind | undefined): void;
 }
 
-export function Legend({ rows, only, onOnly }: Props): JSX.Element {
+export function Legend({ rows, only, throttled, onOnly }: Props): JSX.Element {
   const { kinds, bounded, untimed } = useMemo(() => tally(rows), [rows]);
   return (
     <div class="legend">
@@ -29,6 +30,11 @@ export function Legend({ rows, only, onOnly }: Props): JSX.Element {
             <Mark kind={kind} /> {KINDS[kind].label} <span class="soft">{count(kinds.get(kind) ?? 0)}</span>
           </button>
         ))}
+      {throttled && (
+        <span class="soft">
+          <i class="stripes" /> GPU throttled
+        </span>
+      )}
       {bounded > 0 && <span class="soft">↑ {count(bounded)} ended before a token: the wait is a lower bound</span>}
       {untimed > 0 && <span class="soft">{plural(untimed, 'request')} with no TTFT not drawn</span>}
     </div>

@@ -49,15 +49,12 @@ export function LaneLabels({ layout, lanes, at }: { layout: Layout; lanes: Lane[
       <div class="lane-head" style={{ top: `${LANE.top - 16}px` }}>
         {at === undefined ? 'peak' : 'then'}
       </div>
-      {lanes.map(({ name, cells, peak, text, missing, throttled }, index) => {
+      {lanes.map(({ name, cells, peak, text, missing }, index) => {
         const value = share === undefined ? peak : valueAt(cells, share);
         return (
           <div class="lane" key={name} style={{ top: `${LANE.top + index * LANE.pitch}px` }}>
             <span>{name}</span>
-            <span class="clip">
-              {peak === undefined && <i>{missing}</i>}
-              {throttled?.some(Boolean) && <em>striped: throttled</em>}
-            </span>
+            <span class="clip">{peak === undefined && <i>{missing}</i>}</span>
             <b>{value === undefined ? '–' : text(value)}</b>
           </div>
         );

@@ -29,7 +29,7 @@ export function promptText({ inputTokens }: RequestRow): string | undefined {
 }
 
 export function joined(...parts: (string | false | undefined)[]): string {
-  return parts.filter(Boolean).join(' · ');
+  return [...new Set(parts)].filter(Boolean).join(' · ');
 }
 
 /** Absent unless it is an http(s) address. */

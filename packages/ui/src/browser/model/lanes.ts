@@ -32,7 +32,6 @@ export function lanesOf(rows: readonly RequestRow[], window: Stretch): Lane[] {
   const size = Math.round(clamp(Math.min((window.to - window.from) / 1000, Math.max(30, open.length / 4)), 1, 120));
   const total = (read: Read, during = arrival): Cells => totalOf(open, window, size, read, during);
   const perSecond = (cells: Cells): Cells => cells.map((value) => (value * size * 1000) / (window.to - window.from));
-  const knownOrZero = (cells: Cells): Cells => (cells.some((value) => value >= 0) ? cells.map((v) => v || 0) : cells);
 
   const prompts = total((row) => (row.cachedTokens === undefined ? undefined : row.inputTokens));
   const hitRate = total((row) => (row.inputTokens === undefined ? undefined : row.cachedTokens)).map(
@@ -47,8 +46,8 @@ export function lanesOf(rows: readonly RequestRow[], window: Stretch): Lane[] {
     lane('Preemptions', preemptions, NO_METRICS),
     lane('Cache hit rate', hitRate, 'needs --enable-prompt-tokens-details on vLLM', true),
     { ...lane('GPU busy', gpu, 'needs --gpu-metrics', true), throttled: gauge((row) => row.throttleReasons?.length) },
-    lane('Requests/s', perSecond(knownOrZero(requests)), 'no requests'),
-    lane('Tokens out/s', perSecond(knownOrZero(tokens)), 'no reply had a token count'),
+    lane('Requests/s', perSecond(zeroInGaps(requests)), 'no requests'),
+    lane('Tokens out/s', perSecond(zeroInGaps(tokens)), 'no reply had a token count'),
   ];
 }
 
@@ -71,7 +70,7 @@ function lane(name: string, cells: Cells, missing: string, isShare = false): Lan
  * and of those too short to span one, the highest.
  */
 function gaugeOf(rows: readonly RequestRow[], window: Stretch, read: Read): Cells {
-  const [spanning, brief] = [unknown(GAUGE_CELLS), unknown(GAUGE_CELLS)];
+  const [spanning, touching, brief] = [unknown(GAUGE_CELLS), unknown(GAUGE_CELLS), unknown(GAUGE_CELLS)];
   for (const row of rows) {
     const value = read(row);
     if (value === undefined) continue;
@@ -81,10 +80,11 @@ function gaugeOf(rows: readonly RequestRow[], window: Stretch, read: Read): Cell
     for (let cell = Math.max(0, Math.floor(from)); cell <= Math.min(to, GAUGE_CELLS - 1); cell++) {
       // Negated comparisons, so that any value beats NaN.
       if (isBrief && !((brief[cell] as number) >= value)) brief[cell] = value;
-      if (!isBrief && !((spanning[cell] as number) <= value)) spanning[cell] = value;
+      const least = cell >= from && cell + 1 <= to ? spanning : touching;
+      if (!((least[cell] as number) <= value)) least[cell] = value;
     }
   }
-  return worst([spanning, brief]);
+  return worst([spanning.map((value, cell) => (value >= 0 ? value : (touching[cell] as number))), brief]);
 }
 
 function worst(all: Cells[]): Cells {
@@ -114,6 +114,12 @@ function totalOf(rows: readonly RequestRow[], window: Stretch, size: number, rea
     }
   }
   return cells;
+}
+
+/** Between two known cells nothing happened. Before the first and after the last, we were not told. */
+function zeroInGaps(cells: Cells): Cells {
+  const [first, last] = [cells.findIndex((value) => value >= 0), cells.findLastIndex((value) => value >= 0)];
+  return cells.map((value, cell) => (cell > first && cell < last ? value || 0 : value));
 }
 
 const unknown = (size: number): Cells => new Float64Array(size).fill(Number.NaN);

@@ -14,7 +14,7 @@ interface Props {
   onPick(row: RequestRow): void;
 }
 
-const [FIRST, MORE] = [24, 200];
+const [FIRST, MORE] = [14, 100];
 
 /** The timeline of everything else on the picked request's replica. */
 export function Neighbours({ picked, all, onPick }: Props): JSX.Element {
@@ -30,7 +30,8 @@ export function Neighbours({ picked, all, onPick }: Props): JSX.Element {
     const role = roleOf(row);
     return (role ? (role === 'victim' ? 1e10 : 1e11) : 0) - Math.abs(row.startMs - picked.startMs);
   };
-  const shown = [picked, ...top(others, rank, limit)].sort(byStart);
+  const isPinned = (row: RequestRow): number => Number((roleOf(row) ?? 'victim') !== 'victim');
+  const shown = [picked, ...top(others, rank, limit)].sort((a, b) => isPinned(b) - isPinned(a) || byStart(a, b));
   const length = Math.max(during.to - during.from, 50);
   const blockerStart = others.find((row) => isSame(row, picked.blocker))?.startMs ?? during.from;
   const window = {

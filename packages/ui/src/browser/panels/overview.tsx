@@ -23,8 +23,8 @@ export function Overview({ summary, ...picking }: Picking & { summary: Summary }
         </span>
       </h2>
       <p class="soft">
-        {cause === 'none' ? 'The' : 'is the largest cause in the tail. The'} slowest {percent(tail.share)} waited{' '}
-        {formatSeconds(tail.ttft)} on average.
+        The slowest {percent(tail.share)} waited {formatSeconds(tail.ttft)} on average
+        {cause === 'none' ? '.' : ', and this is the largest cause.'}
       </p>
       <h3>Their wait, by cause</h3>
       <CauseBars label="Their wait, by cause" parts={tail.causes} />

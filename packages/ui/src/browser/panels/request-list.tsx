@@ -30,7 +30,7 @@ export function RequestList({ rows, title, picked, onPick }: Props): JSX.Element
         <input
           type="search"
           aria-label="Find a request"
-          placeholder="Find by trace id, name or outcome"
+          placeholder="Find by id, name or outcome"
           maxLength={256}
           value={query}
           onInput={(event) => setQuery(event.currentTarget.value)}
