@@ -178,3 +178,32 @@ test.each([1, 2, 3, 4, 5, 6, 7, 8])(
     }
   },
 );
+
+describe('a deep queue', () => {
+  const burst = chats(20, 21, 700, { output: 4 });
+  const run = simulate(card, [
+    ...calm,
+    ...burst.slice(0, 300),
+    { ...document, at: 20.45, tokens: 28_000 },
+    ...burst.slice(300),
+  ]);
+
+  test('still gives the last in line its cause and its blocker', () => {
+    const last = track(run).spans.get(run.calls.at(-1).name);
+    const parts = Object.values(last.report.verdict.seconds);
+    expect(last).toMatchObject({ 'tokenwait.cause': 'blocked_by_prefill', 'tokenwait.blocker.trace_id': 'document' });
+    const documentSeconds = 28_000 * card.perToken * (1 + 14_000 / 50_000);
+    expect(Math.abs(last['tokenwait.blocker.seconds'] / documentSeconds - 1)).toBeLessThan(0.1);
+    expect(parts.reduce((sum, part) => sum + part)).toBeCloseTo(last['tokenwait.ttft'], 5);
+  });
+
+  test('is reported a few requests at a time when it drains, so that no stream waits for all of them', () => {
+    const end = run.timed.at(-1)[0];
+    const later = Array.from({ length: 400 }, (_, index) => [end + index / 10, { type: 'tick', at: end + index / 10 }]);
+    const { spans } = track([run, { timed: later }], { reportsPerTick: 4 });
+    const perMoment = new Map();
+    for (const { reportedAt } of spans.values()) perMoment.set(reportedAt, (perMoment.get(reportedAt) ?? 0) + 1);
+    expect(spans.size).toBe(run.calls.length);
+    expect(Math.max(...perMoment.values())).toBeLessThanOrEqual(8);
+  });
+});

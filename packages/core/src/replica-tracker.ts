@@ -1,16 +1,16 @@
 import { EngineSpanWatch, mergeSequences } from './engine-spans.ts';
 import type { RequestEvent } from './events.ts';
-import type { Evidence, Interval } from './evidence/evidence.ts';
+import type { Interval } from './evidence/evidence.ts';
 import type { Followed } from './evidence/open-requests.ts';
 import { ReplicaEvidence, type ReplicaNews } from './evidence/replica-evidence.ts';
+import { Judge } from './judge.ts';
 import { sum } from './numbers.ts';
 import { phasesOf, waitEndOf, withEngineTiming } from './phases.ts';
 import { type EngineTiming, keyOf, type RequestRecord, type RequestStart } from './record.ts';
 import type { Report } from './report.ts';
 import { stateDuring } from './state.ts';
 import type { Targets } from './verdict/causes.ts';
-import { decodeVerdict } from './verdict/decode-verdict.ts';
-import { type WaitVerdict, waitVerdict } from './verdict/wait-verdict.ts';
+import type { WaitVerdict } from './verdict/wait-verdict.ts';
 
 export type News = ReplicaNews | { kind: 'engine_spans_arriving' | 'engine_spans_missing' };
 
@@ -43,13 +43,12 @@ interface Entry {
 
 const MAX_HOLD = 30;
 const MAX_HELD = 10_000;
-/** The prefills that overlap a wait reach out of it, so the evidence does too, by up to this many seconds. */
-const MAX_MARGIN = 5;
 
 /** Follows one replica's requests, and reports each once nothing more is to be learned about it. */
 export class ReplicaTracker {
   readonly evidence: ReplicaEvidence;
   readonly #context: ReplicaContext;
+  readonly #judge: Judge;
   readonly #engineSpans = new EngineSpanWatch();
   readonly #entries = new Map<string, Entry>();
   readonly #held = new Set<Entry>();
@@ -60,6 +59,7 @@ export class ReplicaTracker {
   constructor(name: string, context: ReplicaContext) {
     this.#context = context;
     this.evidence = new ReplicaEvidence(name, context.onNews);
+    this.#judge = new Judge(this.evidence);
   }
 
   sent(key: string, start: RequestStart, at: number): void {
@@ -95,13 +95,20 @@ export class ReplicaTracker {
     this.#engineSpans.received(at);
   }
 
-  tick(at: number): void {
+  /** Reports up to `limit` requests, and returns whether more are ready. */
+  tick(at: number, limit: number): boolean {
     this.#now = at;
     this.evidence.tick(at, this.#context.stuckAfter);
     // An answer can outlast our history of its wait.
     for (const entry of this.#unsettled) if (at - waitOf(entry).to > MAX_HOLD) this.#settle(entry);
     for (const entry of this.#held) this.#resolve(entry, false);
-    for (const entry of this.#held) if (this.#isReady(entry)) this.#release(entry);
+    let released = 0;
+    for (const entry of this.#held) {
+      if (!this.#isReady(entry)) continue;
+      if (released++ === limit) return true;
+      this.#release(entry);
+    }
+    return false;
   }
 
   /** The longest waits first. */
@@ -172,17 +179,16 @@ export class ReplicaTracker {
     this.#entries.delete(key);
 
     const targets = this.#context.targetsOf(entry.start.model);
-    const verdict = (!this.evidence.remembers(wait.from) && entry.early) || this.#judge(entry, measured);
+    const verdict = (!this.evidence.remembers(wait.from) && entry.early) || this.#verdictOn(entry, measured);
     if (verdict?.lesson) this.evidence.prefillCost.add(verdict.lesson);
     const record = measured.engine || !verdict?.estimate ? measured : { ...measured, engine: verdict.estimate };
-    const gather = (decode: Interval) => ({ ...this.#evidenceAround(decode), absences: request?.absences ?? [] });
     this.#context.onReport(key, {
       record,
       slow: verdict && verdict.cause !== 'none',
       state: stateDuring(this.evidence, record.startedAt, record.endedAt),
       phases: phasesOf(record).map((phase) => ({ ...phase, state: stateDuring(this.evidence, phase.from, phase.to) })),
       verdict,
-      decode: decodeVerdict(record, gather, targets),
+      decode: this.#judge.decode(record, request, targets),
       blocked: entry.victims?.size ? { requests: entry.victims.size, seconds: sum(entry.victims.values()) } : undefined,
     });
   }
@@ -191,26 +197,17 @@ export class ReplicaTracker {
     const { start, request } = entry;
     this.#unsettled.delete(entry);
     const soFar = { prompt: request?.prompt, headersAt: request?.arrivedAt, firstTokenAt: request?.firstTokenAt };
-    entry.early = this.#judge(entry, entry.record ?? { ...start, ...soFar, endedAt: this.#now, outcome: 'ok' });
+    entry.early = this.#verdictOn(entry, entry.record ?? { ...start, ...soFar, endedAt: this.#now, outcome: 'ok' });
   }
 
   /** Also moves the charge for its wait to the blocker that this verdict names, where that one has not left. */
-  #judge(entry: Entry, record: RequestRecord): WaitVerdict | undefined {
-    const waitEnd = waitEndOf(record);
-    if (waitEnd === undefined) return undefined;
-    const evidence = this.#evidenceAround({ from: record.sentAt ?? waitEnd, to: waitEnd });
-    const verdict = waitVerdict(record, evidence, this.#context.targetsOf(entry.start.model));
+  #verdictOn(entry: Entry, record: RequestRecord): WaitVerdict | undefined {
+    const verdict = this.#judge.wait(record, entry.request, this.#context.targetsOf(entry.start.model));
     if (entry.early?.culprit) this.#entries.get(keyOf(entry.early.culprit))?.victims?.delete(entry.key);
     const blocker = verdict?.culprit && this.#entries.get(keyOf(verdict.culprit));
     if (blocker && verdict.culprit)
       blocker.victims = (blocker.victims ?? new Map()).set(entry.key, verdict.culprit.seconds);
     return verdict;
-  }
-
-  #evidenceAround({ from, to }: Interval): Evidence {
-    const margin = Math.min(MAX_MARGIN, 2 * (to - from));
-    const stretch = { from: from - margin, to: Math.max(to, Math.min(this.#now, to + margin)) };
-    return this.evidence.during(stretch);
   }
 }
 

@@ -39,6 +39,10 @@ export class Series<Item extends { at: number }> {
     return this.#items.slice(this.#countUpTo(from), this.#countUpTo(to));
   }
 
+  count(from: number, to: number): number {
+    return this.#countUpTo(to) - this.#countUpTo(from);
+  }
+
   /** Those between, and the nearest one on each side. */
   around(from: number, to: number): Item[] {
     return this.#items.slice(Math.max(0, this.#countUpTo(from) - 1), this.#countUpTo(to) + 1);

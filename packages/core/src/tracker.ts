@@ -15,6 +15,8 @@ export interface TrackerSettings {
   stuckAfter?: number;
   /** Whether vLLM's own spans can reach us at all. */
   receivesEngineSpans?: boolean;
+  /** For each replica. When a deep queue drains, thousands of reports can come due at once. */
+  reportsPerTick?: number;
 }
 
 export const DEFAULTS = { ttftTarget: 0.5, decodeTarget: 20, stuckAfter: 10 };
@@ -33,6 +35,7 @@ export class Tracker {
   readonly #replicas = new Map<string, ReplicaTracker>();
   readonly #byKey = new Map<string, ReplicaTracker>();
   #ticks = 0;
+  #behind = false;
 
   constructor(settings: TrackerSettings, listener: Listener) {
     this.#settings = settings;
@@ -69,6 +72,11 @@ export class Tracker {
       .sort((a, b) => b.seconds - a.seconds);
   }
 
+  /** The last tick left reports that are ready, so another should follow soon. */
+  get behind(): boolean {
+    return this.#behind;
+  }
+
   /** For how many seconds each stuck replica has been so. */
   get stuck(): Record<string, number> {
     const stuck = [...this.#replicas].filter(([, { evidence }]) => evidence.stuckFor !== undefined);
@@ -79,7 +87,8 @@ export class Tracker {
     const replicas = [...this.#replicas.values()];
     // One replica each time, so that a tick stays short with many of them.
     replicas[this.#ticks++ % replicas.length]?.evidence.compareWith(replicas.map(({ evidence }) => evidence));
-    for (const replica of replicas) replica.tick(at);
+    const limit = this.#settings.reportsPerTick ?? Number.POSITIVE_INFINITY;
+    this.#behind = replicas.filter((replica) => replica.tick(at, limit)).length > 0;
   }
 
   /** Requests that reached no replica share the one with no name. */

@@ -8,7 +8,10 @@ export interface Ours {
   atLeast: number;
   /** Streams past their first token. */
   decoding: number;
-  largestWaitingPrompt: number;
+  /** Streams before it. */
+  waiting: number;
+  /** Tokens of the first of those. */
+  nextPrompt?: number;
 }
 
 export type Finding = 'restarted' | 'unseen_traffic' | 'several_servers' | 'several_engines';
@@ -72,7 +75,11 @@ export class GaugeWatch {
     if (generated === 0) return undefined;
 
     const freeTokens = (1 - (sample.kvCacheUsage ?? 1)) * (sample.kvCacheTokens ?? 0);
-    const roomy = freeTokens > 2 * ours.largestWaitingPrompt && (sample.kvCacheUsage ?? 1) < 0.9;
+    // With more waiting than we know of, the head of the queue may be a preempted request, or not ours.
+    const headKnown = waiting <= ours.waiting && !this.unseenTraffic(at);
+    const roomy =
+      freeTokens > 2 * (ours.nextPrompt ?? 0) + BLOCK_TOKENS * running &&
+      (headKnown || (sample.kvCacheUsage ?? 1) < 0.5);
     if (this.#streak('full', this.onlyDecoding && waiting > 0 && running === this.mostRunning && roomy))
       this.slots = running;
     // A balancer that pins connections sends every scrape to one server, which then lacks some of our streams.

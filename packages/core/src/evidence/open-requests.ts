@@ -53,15 +53,13 @@ export class OpenRequests {
 
   /** `gaugesSetAt` is the earliest that the gauges of a sample taken `at` were last set. */
   ours(at: number, gaugesSetAt: number, tokensPerByte: number): Ours {
-    const ours = { atMost: this.#sequences, atLeast: 0, decoding: 0, largestWaitingPrompt: 0 };
+    const ours: Ours = { atMost: this.#sequences, atLeast: 0, decoding: 0, waiting: this.waitingStreams.size };
     for (const { sequences } of this.#endings.between(gaugesSetAt - GAUGE_LAG, at)) ours.atMost += sequences;
     for (const { sequences, firstTokenAt = at, beat, everPaused } of this.decoding) {
       ours.decoding += sequences;
       if (firstTokenAt < gaugesSetAt - 1 && (beat.at ?? 0) >= gaugesSetAt && !everPaused) ours.atLeast++;
     }
-    for (const request of this.waitingStreams) {
-      ours.largestWaitingPrompt = Math.max(ours.largestWaitingPrompt, promptTokens(request, tokensPerByte) ?? 0);
-    }
-    return ours;
+    const [head] = this.waitingStreams;
+    return { ...ours, nextPrompt: head && promptTokens(head, tokensPerByte) };
   }
 }

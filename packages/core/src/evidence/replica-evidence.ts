@@ -24,6 +24,7 @@ const ABSENT_STEPS = 4;
 const TOKENIZING = 1;
 /** Seconds for a token, as a bound until the cost has been learned. */
 const SLOW_PREFILL = 0.001;
+const [MAX_MARGIN, MARGIN_STEPS] = [5, 128];
 const KEPT_ABSENCES = 32;
 /** In a shorter prompt, the chat template skews the ratio of tokens to bytes. */
 const CALIBRATING_BYTES = 256;
@@ -174,7 +175,7 @@ export class ReplicaEvidence {
     const gauged = this.#freshSample()?.generationTokensTotal !== undefined;
     const hasWork = someUnpaused(streams) || (gauged && someUnpaused(unstreamed));
     const [oldest] = this.waits.open;
-    if (!this.#stall.tick(at, hasWork, Math.max(stuckAfter, oldest && !gauged ? this.#longestPrefill(oldest) : 0)))
+    if (!this.#stall.tick(at, hasWork, Math.max(stuckAfter, oldest && !gauged ? this.longestPrefill(oldest) : 0)))
       return;
     this.#onNews({ kind: 'stuck', seconds: this.#stall.stuckFor ?? 0, requests: streams.size + unstreamed.size });
   }
@@ -184,12 +185,21 @@ export class ReplicaEvidence {
     return this.waits.reaches(time) && this.#log.steps.reaches(time);
   }
 
-  /** The work is that of the stretch asked for, whatever the uptime. */
-  during({ from, to }: Interval): Evidence {
+  /** About how many steps and neighbours the evidence of an interval has. */
+  sizeOf(interval: Interval): number {
+    return this.#log.steps.count(interval.from, interval.to) + this.waits.count(interval);
+  }
+
+  /** The work is that of the interval asked for, whatever the uptime. `own` is among the neighbours, if it waited then. */
+  around(interval: Interval, own?: Followed): Evidence {
+    // The prefills that overlap the interval reach out of it, so the evidence does too.
+    const steps = this.#log.steps.count(interval.from - MAX_MARGIN, interval.from);
+    const margin = Math.min(MAX_MARGIN * Math.min(1, MARGIN_STEPS / steps), 2 * (interval.to - interval.from));
+    const [from, to] = [interval.from - margin, Math.max(interval.to, Math.min(this.#now, interval.to + margin))];
     return {
       from,
       to,
-      neighbours: this.waits.during({ from, to }),
+      neighbours: this.waits.during({ from, to }, own),
       steps: this.#log.steps.around(from, to),
       paces: this.#log.paces.around(from, to),
       scheduler: this.scheduler.around(from, to),
@@ -243,11 +253,11 @@ export class ReplicaEvidence {
   }
 
   #closeWait(request: Followed): void {
-    this.waits.close(request, (overtaken) => TOKENIZING + this.#longestPrefill(overtaken));
+    this.waits.close(request, (overtaken) => TOKENIZING + this.longestPrefill(overtaken));
   }
 
   /** Generous, for a prefill that shares its steps with others. */
-  #longestPrefill(request: Followed): number {
+  longestPrefill(request: Followed): number {
     const tokens = promptTokens(request, this.#tokensPerByte) ?? 0;
     const cost = this.prefillCost.cost ?? { perToken: SLOW_PREFILL, doublesAt: Number.MAX_SAFE_INTEGER };
     return 4 * prefillSeconds(cost, { tokens, cached: 0 }) * (this.#log.paces.last?.slowdown ?? 1);

@@ -1,6 +1,8 @@
 import { partitionPoint, Series } from '../series.ts';
 import type { Interval, Neighbour } from './evidence.ts';
 
+const FRONT_OF_QUEUE = 64;
+
 /**
  * Who waited for a first token, and when. An unstreamed request shows its first token only when it ends, maybe minutes
  * later. But the queue is served in order, so its wait is presumed over soon after that of one sent later.
@@ -51,15 +53,21 @@ export class Waits<Request extends Neighbour> {
     return (this.#presumed[this.#presumedBefore(to) - 1]?.waitedUntil ?? from) > from;
   }
 
-  /** Those whose wait reaches into the interval. */
-  during({ from, to }: Interval): Request[] {
-    const since = this.#arrivals.latest(from)?.since ?? from;
-    return this.#arrivals
-      .between(since - 1e-6, to)
-      .map(({ request }) => request)
-      .filter(
-        ({ firstTokenAt, waitedUntil = to, endedAt = to }) => (firstTokenAt ?? Math.min(waitedUntil, endedAt)) > from,
-      );
+  /** Those whose wait reaches into the interval. Of those that wait beyond it, only `own` and the front of the queue. */
+  during({ from, to }: Interval, own?: Request): Request[] {
+    const found: Request[] = [];
+    let beyond = 0;
+    for (const { request } of this.#arrivals.between(this.#since(from), to)) {
+      const { firstTokenAt, waitedUntil = Number.POSITIVE_INFINITY, endedAt = Number.POSITIVE_INFINITY } = request;
+      const end = firstTokenAt ?? Math.min(waitedUntil, endedAt);
+      if (end > from && (end <= to || request === own || beyond++ < FRONT_OF_QUEUE)) found.push(request);
+    }
+    return found;
+  }
+
+  /** At least as many as waited during the interval. */
+  count({ from, to }: Interval): number {
+    return this.#arrivals.count(this.#since(from), to);
   }
 
   lastSentBy(time: number): Request | undefined {
@@ -68,6 +76,10 @@ export class Waits<Request extends Neighbour> {
 
   reaches(time: number): boolean {
     return this.#arrivals.reaches(time);
+  }
+
+  #since(time: number): number {
+    return (this.#arrivals.latest(time)?.since ?? time) - 1e-6;
   }
 
   #presumedBefore(time: number): number {

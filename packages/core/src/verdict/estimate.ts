@@ -16,7 +16,7 @@ export function estimateTiming(
   const { slices, placements } = timeline;
 
   // The engine reads new requests between steps.
-  const running = slices.find((slice) => slice.to > arrivedAt);
+  const running = slices.find((slice) => slice.from <= arrivedAt && slice.to > arrivedAt);
   const index = running ? slices.indexOf(running) : -1;
   const busy = placements.some(
     (other) => other !== own && other.first <= index && other.last >= index && other.first < own.earliest,

@@ -26,13 +26,14 @@ const MAX_SAMPLE_DISTANCE = 5;
  * The slices in which a limit kept a request out. A step with token budget to spare would have admitted it otherwise,
  * and the gauges say which limit. Prefills between two such steps count too: the limit stood while others were let in.
  */
-export function heldSlices(timeline: Timeline, own: Placement, evidence: Evidence): Map<number, Hold> {
+export function heldSlices(timeline: Timeline, own: Placement | undefined, evidence: Evidence): Map<number, Hold> {
   const { slices, placements, unclaimed } = timeline;
   const { fullStepWork = 0, slots, tokensPerByte } = evidence.learned;
   const held = new Map<number, Hold>();
   let [head, previous] = [0, undefined as number | undefined];
 
-  for (let index = own.earliest; index < Math.min(own.first, own.last + 1); index++) {
+  const admitted = own ? Math.min(own.first, own.last + 1) : slices.length;
+  for (let index = own?.earliest ?? 0; index < admitted; index++) {
     const slice = slices[index] as Slice;
     const seconds = slice.to - slice.from;
     const bare = slice.isStep ? slice.room <= slice.usualStep / 2 : (unclaimed[index] ?? 0) > seconds / 2;
@@ -45,7 +46,7 @@ export function heldSlices(timeline: Timeline, own: Placement, evidence: Evidenc
     for (let next = placements[head]; next && next !== own && Math.min(next.first, next.last + 1) <= index; ) {
       next = placements[++head];
     }
-    const neededTokens = promptTokens((placements[head] ?? own).request, tokensPerByte);
+    const neededTokens = promptTokens((placements[head] ?? own)?.request ?? {}, tokensPerByte);
     const certain = bare && slice.isStep;
     const cause = limitOf(samples, neededTokens ?? 0, evidence, certain || (bare && !evidence.unseenTraffic));
     if (!cause && !certain) continue;

@@ -43,9 +43,9 @@ export function waitEvidence(cause: Cause, { record, waitEnd, split, blocker, ev
       return `The prefill of its own ${tokens} took ${part}.`;
     }
     case 'slow_engine':
-      return split.stalledSeconds > split.seconds.slow_engine / 2
+      return split.stalled > split.seconds.slow_engine / 2
         ? `The engine made no step for ${part}${gpuClause(evidence)}.`
-        : `Steps took ${slowdownClause(split.slowdown, evidence)}, which cost ${part}${gpuClause(evidence)}.`;
+        : `Steps took ${slowdownClause(split.spent / split.atOwnPace, evidence)}, which cost ${part}${gpuClause(evidence)}.`;
     case 'frontend':
       return `The API server took ${part} to ${record.prompt ? `pass on ${count(record.prompt.bytes)} bytes of prompt` : 'pass it on'}.`;
     case 'proxy':

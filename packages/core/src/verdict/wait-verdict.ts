@@ -4,6 +4,7 @@ import { waitEndOf } from '../phases.ts';
 import type { EngineTiming, RequestRecord } from '../record.ts';
 import type { CacheMiss } from './cache-miss.ts';
 import { type Blocker, blockerOf, CAUSES, type Cause, LEAST_SHARE, largest, mayName, type Targets } from './causes.ts';
+import type { QueuedTime } from './engine-time.ts';
 import { estimateTiming } from './estimate.ts';
 import { remedyFor } from './remedies.ts';
 import { waitEvidence } from './sentences.ts';
@@ -28,15 +29,20 @@ export interface WaitVerdict {
   lesson?: PrefillSample;
 }
 
-/** Why a request waited for its first token. Nothing, where that wait is unknown. */
-export function waitVerdict(record: RequestRecord, evidence: Evidence, targets: Targets): WaitVerdict | undefined {
+/** Why a request waited for its first token. Nothing, where that wait is unknown. `queued` is its start, where `evidence` leaves that out. */
+export function waitVerdict(
+  record: RequestRecord,
+  evidence: Evidence,
+  targets: Targets,
+  queued: readonly QueuedTime[] = [],
+): WaitVerdict | undefined {
   const waitEnd = waitEndOf(record);
   if (waitEnd === undefined) return undefined;
   const wait = waitEnd - record.startedAt;
   const { tokensPerByte } = evidence.learned;
   const timeline = evidence.severalEngines ? undefined : timelineOf(evidence);
   const own = timeline && placementOf(timeline, record);
-  const split = splitWait(record, waitEnd, evidence, timeline);
+  const split = splitWait(record, waitEnd, evidence, timeline, queued);
   const common = {
     seconds: split.seconds,
     miss: split.miss,
