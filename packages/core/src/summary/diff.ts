@@ -128,7 +128,7 @@ function shareOut(before: Sample[], after: Sample[], change: number, limit: numb
 function headlineOf({ verdict }: Judgement, change: number, causes: Diff['causes']): string {
   if (Math.abs(change) < 0.0005) return 'P99 TTFT did not change.';
   const moved = `P99 TTFT ${change > 0 ? 'rose' : 'fell'} ${formatSeconds(Math.abs(change))}`;
-  if (verdict === 'unchanged') return `${moved}, which is too little to count.`;
+  if (verdict === 'unchanged') return `${moved}, which is within what healthy runs differ by.`;
   const shown = (Object.entries(causes) as [Part, number][])
     .map(([part, seconds]) => ({ name: PART_NAMES[part], seconds: seconds * Math.sign(change) }))
     .filter(({ seconds }) => Math.abs(seconds) >= Math.max(0.0005, Math.abs(change) / 50));
@@ -144,7 +144,7 @@ function verdictNote({ verdict, interval }: Judgement, before: number, after: nu
   const range = `Allowing for bursts, the change is between ${interval.map(formatSeconds).join(' and ')}`;
   if (verdict === 'inconclusive')
     return `${range}. That is too little data to show a regression, or to rule out a doubled P99: take a longer run.`;
-  if (verdict === 'unchanged') return `${range}: no regression.`;
+  if (verdict === 'unchanged') return `${range}: too small or too unsure to call a regression.`;
   const tenth = interval[0] <= 0 && interval[1] >= 0 ? ', and the slowest tenth moved clearly' : '';
   return `${range}${tenth}: ${verdict === 'regressed' ? 'a regression' : 'an improvement'}.`;
 }

@@ -1,0 +1,100 @@
+import { keyOf, PHASES, type RequestRow, type TrackerSettings } from '@tokenwait/core';
+import { type EngineRequest, engineRequestOf, oneForEachRequest, replicaOf } from './engine/engine-request.ts';
+import { replay } from './engine/replay.ts';
+import { SourceError } from './source-error.ts';
+import { isPlaced, RequestSpanReader } from './spans/request-span.ts';
+import type { Span, SpanListener } from './spans/span.ts';
+
+/** Of arrivals, in milliseconds since the epoch. It includes its start, but not its end. */
+export interface Window {
+  sinceMs?: number;
+  untilMs?: number;
+}
+
+export class TooManyRequests extends SourceError {}
+
+export const MAX_REQUESTS = 1_500_000;
+const PHASE_NAMES = new Set<unknown>(PHASES);
+
+/** Takes spans in any order, any number of times, and keeps one row for each request. */
+export class Collector implements SpanListener {
+  readonly counts = { phases: 0, foreign: 0, repeated: 0, invalid: 0, outside: 0 };
+  readonly #window: Window;
+  readonly #reader = new RequestSpanReader();
+  readonly #rows: RequestRow[] = [];
+  readonly #sequences: EngineRequest[] = [];
+  readonly #seen = new Set<string>();
+  readonly #replicas = new Map<string, string>();
+  #sampled = false;
+
+  constructor(window: Window) {
+    this.#window = window;
+  }
+
+  /** Requests and sequences so far. */
+  get size(): number {
+    return this.#rows.length + this.#sequences.length;
+  }
+
+  wants(name: unknown): boolean {
+    if (!PHASE_NAMES.has(name)) return true;
+    this.counts.phases++;
+    return false;
+  }
+
+  onSpan(span: Span): void {
+    const ours = span.attributes['tokenwait.outcome'] !== undefined;
+    if (!ours && span.name !== 'llm_request') return void this.counts.foreign++;
+    if (!isPlaced(span)) return void this.counts.invalid++;
+    if (ours) {
+      const row = this.#reader.read(span);
+      if (row) this.addRow(row);
+      else this.counts.invalid++;
+      return;
+    }
+    const name = replicaOf(span.resource());
+    if (!this.#replicas.has(name)) this.#replicas.set(name, name);
+    const sequence = engineRequestOf(span, this.#replicas.get(name) as string);
+    if (!sequence) this.counts.invalid++;
+    else if (this.#isNew(keyOf(sequence))) this.#sequences.push(sequence);
+  }
+
+  addRow(row: RequestRow): void {
+    this.#sampled ||= (row.weight ?? 1) > 1;
+    if (this.#isNew(keyOf(row)) && this.#admits(row)) this.#rows.push(row);
+  }
+
+  has(request: Parameters<typeof keyOf>[0]): boolean {
+    return this.#seen.has(keyOf(request));
+  }
+
+  /** `fromEngine` of the rows have only vLLM's span. A proxy saw `orphans` of those, so its own span is missing. */
+  finish(settings: TrackerSettings): { rows: RequestRow[]; fromEngine: number; orphans: number } {
+    // Under sampling, a kept request's weight already stands for those whose span was left out.
+    const counted = ({ traceId, parentSpanId }: EngineRequest): boolean =>
+      parentSpanId !== undefined && (this.#sampled || this.has({ traceId, spanId: parentSpanId }));
+    const sequences = this.#sequences.sort((a, b) => a.startMs - b.startMs || (keyOf(a) < keyOf(b) ? -1 : 1));
+    const wanted = oneForEachRequest(sequences.filter((sequence) => !counted(sequence)));
+    for (const sequence of wanted) if (!this.#admits(sequence)) wanted.delete(sequence);
+    const rows = wanted.size > 0 ? this.#rows.concat(replay(sequences, wanted, settings)) : this.#rows;
+    return { rows, fromEngine: wanted.size, orphans: [...wanted].filter(({ marked }) => marked).length };
+  }
+
+  #admits({ startMs }: { startMs: number }): boolean {
+    const { sinceMs = 0, untilMs = Number.POSITIVE_INFINITY } = this.#window;
+    const inside = startMs >= sinceMs && startMs < untilMs;
+    if (!inside) this.counts.outside++;
+    return inside;
+  }
+
+  #isNew(key: string): boolean {
+    const { size } = this.#seen;
+    if (Math.max(this.#rows.length, this.#sequences.length, size / 10) >= MAX_REQUESTS)
+      throw new TooManyRequests(
+        'it holds over 1,500,000 requests. Take a part, with --since and --until or fewer files.',
+      );
+    if (this.#seen.add(key).size > size) return true;
+    this.counts.repeated++;
+    return false;
+  }
+}

@@ -1,0 +1,102 @@
+import { createReadStream } from 'node:fs';
+import { readdir, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { type Collector, TooManyRequests } from '../collector.ts';
+import { SourceError } from '../source-error.ts';
+import { readSpans } from '../spans/formats.ts';
+import type { Json } from '../spans/span.ts';
+import { readDocuments } from '../text/documents.ts';
+import { plural, type ReadOutcome } from './outcome.ts';
+
+const MAX_FILES = 200_000;
+const NAMED_FILES = 3;
+const FORMATS = 'OTLP JSON, or a download from Jaeger or Tempo';
+
+interface FileOutcome {
+  brokenLines: number;
+  /** Why it has no spans at all. */
+  problem?: string;
+}
+
+export async function readStream(bytes: AsyncIterable<Uint8Array>, collector: Collector): Promise<ReadOutcome> {
+  const { brokenLines, problem } = await readOne(bytes, collector);
+  if (problem) throw new SourceError(problem);
+  return outcomeOf('standard input', brokenLines, []);
+}
+
+/** Errors of the file system are passed on as they are. */
+export async function readPath(path: string, collector: Collector): Promise<ReadOutcome> {
+  if (!(await stat(path)).isDirectory())
+    return { ...(await readStream(createReadStream(path), collector)), scope: 'Read the whole file.' };
+
+  const files = await filesIn(path, []);
+  const problems: string[] = [];
+  let [lines, unreadable] = [0, 0];
+  for (const file of files) {
+    const { brokenLines, problem } = await readOne(createReadStream(file), collector).catch((error): FileOutcome => {
+      if (error instanceof TooManyRequests || !(error instanceof SourceError || error.syscall)) throw error;
+      unreadable++;
+      return { brokenLines: 0, problem: error.syscall ? `it cannot be opened (${error.code}).` : error.message };
+    });
+    if (problem) problems.push(`${JSON.stringify(file)}: ${problem}`);
+    else lines += brokenLines;
+  }
+  if (problems.length === files.length)
+    throw new SourceError(files.length === 0 ? 'the folder is empty.' : `no file in it has spans. ${problems[0]}`);
+  const outcome = outcomeOf(plural(files.length - problems.length, 'file'), lines, problems);
+  if (unreadable > 0) outcome.gaps.push(`${plural(unreadable, 'file')} could not be read.`);
+  return outcome;
+}
+
+function outcomeOf(what: string, lines: number, problems: string[]): ReadOutcome {
+  const more = problems.length - NAMED_FILES;
+  return {
+    scope: `Read all of ${what}.`,
+    gaps:
+      lines > 0 ? [`Skipped ${plural(lines, 'line')} that ${lines === 1 ? 'is' : 'are'} cut short or not spans.`] : [],
+    remarks: [
+      ...problems.slice(0, NAMED_FILES).map((problem) => `Skipped ${problem}`),
+      ...(more > 0 ? [`Skipped ${plural(more, 'more file')} with no spans.`] : []),
+    ],
+    whyEmpty: 'it holds no spans.',
+    skipped: { lines, files: problems.length },
+  };
+}
+
+async function readOne(bytes: AsyncIterable<Uint8Array>, collector: Collector): Promise<FileOutcome> {
+  let [usable, brokenLines] = [0, 0];
+  let other: Json;
+  await readDocuments(bytes, {
+    onBroken: () => brokenLines++,
+    onDocument(document) {
+      if (readSpans(document, collector)) return void usable++;
+      // The Collector can write metrics and logs to the same file.
+      if (!/^(resourceMetrics|resourceLogs|)$/.test(Object.keys(document as object)[0] ?? '')) brokenLines++;
+      other ??= document;
+    },
+  });
+  if (usable > 0) return { brokenLines };
+  const problem = brokenLines > 0 ? `it is not JSON, or is cut short. Give ${FORMATS}.` : 'it is empty.';
+  return { brokenLines, problem: other ? problemOf(other) : problem };
+}
+
+function problemOf(document: Json): string {
+  if (document.traces) return "it is a result of Tempo's search, which has no spans. Give Tempo's address instead.";
+  if (document.resourceMetrics || document.resourceLogs) return 'it holds OTLP metrics or logs, but no spans.';
+  if (document.resource_spans) return 'its keys are written like resource_spans. OTLP JSON needs resourceSpans.';
+  const keys = Object.keys(document).slice(0, 4).join(', ').slice(0, 100);
+  return `it holds JSON${keys && ` with the keys ${keys}`}, but no whole document of ${FORMATS}.`;
+}
+
+/** Hidden entries are left out, and links to folders are not followed. */
+async function filesIn(folder: string, files: string[]): Promise<string[]> {
+  const entries = await readdir(folder, { withFileTypes: true });
+  for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
+    const path = join(folder, entry.name);
+    if (/^(\.|__MACOSX$)/.test(entry.name)) continue;
+    if (entry.isDirectory()) await filesIn(path, files);
+    else if (entry.isFile() || (await stat(path).catch(() => undefined))?.isFile()) files.push(path);
+    if (files.length > MAX_FILES) throw new SourceError('the folder has over 200,000 files. Give a part of it.');
+  }
+  return files;
+}

@@ -1,0 +1,72 @@
+import type { Collector } from '../collector.ts';
+import { SourceError } from '../source-error.ts';
+import { readSpans } from '../spans/formats.ts';
+import { listOf } from '../spans/span.ts';
+import { type Api, inParallel, type Reply } from './api.ts';
+import type { ReadOutcome } from './outcome.ts';
+import { cutGaps, type Query, searchAll, windowText } from './split-window.ts';
+
+/** The second is for a store that refuses the first. */
+const LIMITS = [500, 100] as const;
+const MAX_SERVICES = 1000;
+const OUR_OPERATIONS = /^(llm_request|handoff|(chat|text_completion|embeddings)( .*)?)$/;
+
+export async function readJaeger(api: Api, all: string[], query: Query, collector: Collector): Promise<ReadOutcome> {
+  const known = `Its services are: ${all.slice(0, 20).join(', ') || 'none'}.`;
+  const unknown = query.services.find((service) => !all.includes(service));
+  if (unknown) throw new SourceError(`Jaeger has no service ${JSON.stringify(unknown)}. ${known}`);
+  const services = query.services.length > 0 ? query.services : await servicesWithRequests(api, all);
+  if (services.length === 0) throw new SourceError(`no service in Jaeger has spans of tokenwait or vLLM. ${known}`);
+
+  let limit: number = LIMITS[0];
+  const search = async (service: string, from: number, to: number): Promise<boolean> => {
+    const [min, max] = [new Date(from).toISOString(), new Date(to).toISOString()];
+    // Jaeger 2.19 renamed the parameters, and each version ignores the names that it does not know.
+    const older = { service_name: service, start_time_min: min, start_time_max: max, num_traces: limit };
+    const newer = { serviceName: service, startTimeMin: min, startTimeMax: max, searchDepth: limit };
+    // Without `raw_traces`, a read changes what the memory store holds.
+    const parameters = Object.entries({ ...older, ...newer, raw_traces: 'true', rawTraces: 'true' });
+    const reply = await api.get('/api/v3/traces', Object.fromEntries(parameters.map(([k, v]) => [`query.${k}`, v])));
+    if ([400, 500].includes(reply.status) && limit > LIMITS[1]) {
+      limit = LIMITS[1];
+      return search(service, from, to);
+    }
+    return take(api, reply, collector) >= limit;
+  };
+  let cut = 0;
+  for (const service of services)
+    cut += await searchAll(Math.floor(query.sinceMs), Math.ceil(query.untilMs), (from, to) =>
+      search(service, from, to),
+    );
+  const scope = `${services.join(', ')} ${windowText(query)}`;
+  return {
+    scope: `Searched Jaeger for ${scope}.${cut > 0 ? '' : ' No result was cut.'}`,
+    gaps: cutGaps(cut, 'millisecond'),
+    whyEmpty: `Jaeger has no request of ${scope}. Try an earlier --since.`,
+  };
+}
+
+export async function readJaegerTrace(api: Api, traceId: string, collector: Collector): Promise<void> {
+  take(api, await api.get(`/api/v3/traces/${traceId}`, { raw_traces: 'true' }), collector);
+}
+
+/** Returns how many traces the reply held. */
+function take(api: Api, reply: Reply, collector: Collector): number {
+  if (reply.status === 404 && /no traces found|trace not found/i.test(reply.text)) return 0;
+  const batches = listOf(reply.json?.result?.resourceSpans);
+  if (reply.status !== 200 || !reply.json?.result) throw api.refusal(reply);
+  readSpans(reply.json, collector);
+  const spans = batches.flatMap((batch) => listOf(batch?.scopeSpans)).flatMap((scope) => listOf(scope?.spans));
+  return new Set(spans.map((span) => span?.traceId)).size;
+}
+
+async function servicesWithRequests(api: Api, all: string[]): Promise<string[]> {
+  if (all.length > MAX_SERVICES) throw new SourceError('Jaeger has over 1,000 services. Name yours with --service.');
+  const found: string[] = [];
+  await inParallel(all, async (service) => {
+    const { status, json } = await api.get('/api/v3/operations', { service });
+    const matches = listOf(json?.operations).some((operation) => OUR_OPERATIONS.test(operation?.name));
+    if (matches || status !== 200 || service === 'tokenwait') found.push(service);
+  });
+  return found.sort();
+}

@@ -1,0 +1,40 @@
+import { SourceError } from '../source-error.ts';
+import { plural, timeText } from './outcome.ts';
+
+export interface Query {
+  sinceMs: number;
+  untilMs: number;
+  services: string[];
+}
+
+const MAX_SEARCHES = 20_000;
+
+/**
+ * Neither Jaeger nor Tempo has paging, or says that a result was cut. So a window whose result is full is halved, down to
+ * one unit of time. `search` resolves to whether it was full. Returns how many windows stayed so.
+ */
+export async function searchAll(
+  from: number,
+  to: number,
+  search: (from: number, to: number) => Promise<boolean>,
+): Promise<number> {
+  const windows = [[from, to]];
+  let [cut, searches] = [0, 0];
+  for (let window = windows.pop(); window; window = windows.pop()) {
+    const [start, end] = window as [number, number];
+    if (++searches > MAX_SEARCHES)
+      throw new SourceError('20,000 searches did not cover the window. Take a shorter one, with --since and --until.');
+    if (!(await search(start, end))) continue;
+    const middle = Math.floor((start + end) / 2);
+    if (middle === start) cut++;
+    else windows.push([middle, end], [start, middle]);
+  }
+  return cut;
+}
+
+export const windowText = ({ sinceMs, untilMs }: Query): string => `from ${timeText(sinceMs)} to ${timeText(untilMs)}`;
+
+export function cutGaps(cut: number, unit: string): string[] {
+  const where = `${plural(cut, 'window')} of one ${unit}`;
+  return cut > 0 ? [`In ${where} there were more traces than a search returns, so the rest are missing.`] : [];
+}

@@ -1,0 +1,65 @@
+import { ATTRIBUTES, CAUSES, isDuration, type RequestRow, rowOf } from '@tokenwait/core';
+import { parsed } from '../text/document-scanner.ts';
+import { numberOf } from './formats.ts';
+import { listOf, type Span } from './span.ts';
+
+const MAX_TEXT = 1024;
+const MAX_SHARED_TEXTS = 10_000;
+const MAX_WEIGHT = 1e9;
+/** The year 2286. Past it, the time is in the wrong unit. */
+const LATEST_MS = 1e13;
+const TYPES = new Map(
+  Object.values(ATTRIBUTES).flatMap((table) => Object.entries(table).map(([name, [type]]) => [name, type])),
+);
+/** Texts that most requests repeat. */
+const SHARED = /model|replica|tenant|remedy|cause|outcome|source|reason/;
+const SHARED_NAMES = new Set([...TYPES.keys()].filter((name) => SHARED.test(name)));
+const VERDICTS = new Set<unknown>([...CAUSES, 'none', undefined]);
+
+export type PlacedSpan = Span & { traceId: string; spanId: string };
+
+export function isPlaced(span: Span): span is PlacedSpan {
+  const { traceId, spanId, startMs, duration } = span;
+  return traceId !== undefined && spanId !== undefined && startMs > 0 && startMs < LATEST_MS && isDuration(duration);
+}
+
+/** Turns our request spans into rows. Backends change the types of attributes, so each is read as it was declared. */
+export class RequestSpanReader {
+  readonly #texts = new Map<string, string>();
+
+  /** Nothing, where a figure that percentiles rest on is impossible. */
+  read(span: PlacedSpan): RequestRow | undefined {
+    const { attributes } = span;
+    const given = (name: string): boolean => (attributes[name] ?? undefined) !== undefined;
+    const waits = ['tokenwait.ttft', 'tokenwait.ttft_lower_bound'].filter(given);
+    const weight = given('tokenwait.sample_weight') ? numberOf(attributes['tokenwait.sample_weight']) : 1;
+    if (!waits.every((name) => isDuration(numberOf(attributes[name]))) || !(weight > 0 && weight <= MAX_WEIGHT))
+      return undefined;
+    // Only the attributes that a row takes are worth checking.
+    const row = rowOf(span, new Proxy(attributes, this.#checked));
+    if (!VERDICTS.has(row.cause)) row.cause = 'unexplained';
+    return row.outcome ? row : undefined;
+  }
+
+  readonly #checked: ProxyHandler<Span['attributes']> = {
+    get: (attributes, name: string) => {
+      const value = attributes[name];
+      if (value === undefined) return undefined;
+      const type = TYPES.get(name);
+      if (type === 'string') return typeof value === 'string' ? this.#text(name, value) : undefined;
+      if (type === 'boolean') return typeof value === 'boolean' ? value : value === 'true';
+      if (type === 'strings')
+        return listOf(typeof value === 'string' ? parsed(value) : value).filter((item) => typeof item === 'string');
+      const number = numberOf(value);
+      return number >= 0 && number <= Number.MAX_SAFE_INTEGER ? number : undefined;
+    },
+  };
+
+  #text(name: string, value: string): string {
+    const text = value.length > MAX_TEXT ? value.slice(0, MAX_TEXT) : value;
+    if (!SHARED_NAMES.has(name)) return text;
+    const known = this.#texts.get(text);
+    if (known === undefined && this.#texts.size < MAX_SHARED_TEXTS) this.#texts.set(text, text);
+    return known ?? text;
+  }
+}

@@ -1,0 +1,67 @@
+import { Readable } from 'node:stream';
+import { StringDecoder } from 'node:string_decoder';
+import { constants, createGunzip } from 'node:zlib';
+import { SourceError } from '../source-error.ts';
+
+type Bytes = AsyncIterable<Uint8Array>;
+
+const HEAD_BYTES = 64;
+/** A gzipped file can be gzipped again on its way, but not for ever. */
+const MAX_GZIP_LAYERS = 2;
+
+const NOT_TEXT: [RegExp, string][] = [
+  [/^504b0304/, 'it is a zip archive. Unpack it, and give the folder.'],
+  [
+    /^(.{8})?28b52ffd/,
+    'it is compressed with zstd. Unpack it with zstd -d, or turn compression off where it is written.',
+  ],
+  [/^(425a68|fd377a585a00)/, 'it is compressed with bzip2 or xz. Unpack it first: only gzip is read.'],
+  [/^(fffe0000|0000feff)/, 'it is UTF-32. Save it as UTF-8.'],
+  [
+    /^(00.{6})?0a([89a-f].){1,3}[0-7].0a/,
+    "it is protobuf, not JSON. In the Collector's file exporter, set format: json.",
+  ],
+];
+
+/** The text of a file as people save it: gzipped or not, in UTF-8 or UTF-16. `onDamage` tells of a broken gzip stream. */
+export async function* textOf(source: Bytes, onDamage: () => void, layers = 0): AsyncGenerator<string> {
+  const [head, bytes] = await peek(source);
+  const hex = head.toString('hex', 0, HEAD_BYTES);
+  if (hex.startsWith('1f8b') && layers < MAX_GZIP_LAYERS)
+    return yield* textOf(gunzip(bytes, onDamage), onDamage, layers + 1);
+  const problem = NOT_TEXT.find(([pattern]) => pattern.test(hex))?.[1];
+  if (problem) throw new SourceError(problem);
+
+  const utf16 = /^(fffe|..00..00)/.test(hex) ? 'utf-16le' : /^(feff|00..00..)/.test(hex) ? 'utf-16be' : undefined;
+  const [wide, narrow] = [utf16 && new TextDecoder(utf16), new StringDecoder()];
+  for await (const chunk of bytes) yield wide ? wide.decode(chunk, { stream: true }) : narrow.write(chunk as Buffer);
+}
+
+async function peek(source: Bytes): Promise<[Buffer, Bytes]> {
+  const iterator = source[Symbol.asyncIterator]();
+  let head = Buffer.alloc(0);
+  while (head.length < HEAD_BYTES) {
+    const { done, value } = await iterator.next();
+    if (done) break;
+    head = Buffer.concat([head, value]);
+  }
+  async function* all(): Bytes {
+    yield head;
+    yield* { [Symbol.asyncIterator]: () => iterator };
+  }
+  return [head, all()];
+}
+
+async function* gunzip(bytes: Bytes, onDamage: () => void): Bytes {
+  // A file that is still being written ends early. What it holds so far is good, and its cut line is counted.
+  const output = createGunzip({ chunkSize: 256 * 1024, finishFlush: constants.Z_SYNC_FLUSH });
+  Readable.from(bytes)
+    .on('error', (error) => output.destroy(error))
+    .pipe(output);
+  try {
+    yield* output;
+  } catch (error) {
+    if (!(error as NodeJS.ErrnoException).code?.startsWith('Z_')) throw error;
+    onDamage();
+  }
+}

@@ -1,0 +1,45 @@
+import { summarize, summarizeBy } from '@tokenwait/core';
+import { load } from './explain/load.ts';
+import { printJson, printLines, writeReport } from './explain/output.ts';
+import { coverageLines, requests } from './explain/shared-lines.ts';
+import { groupLines, summaryLines } from './explain/summary-lines.ts';
+import { findRequests, traceIdIn, traceLines } from './explain/trace-lines.ts';
+import { EXPLAIN_SETTINGS } from './settings/explain-settings.ts';
+import { type Flags, readSettings, UsageError } from './settings/table.ts';
+
+/** Without a `traceparent`, unrelated requests can share one trace. */
+const SHOWN_OF_A_TRACE = 20;
+
+export async function runExplain(source: string | undefined, flags: Flags): Promise<void> {
+  const settings = readSettings(EXPLAIN_SETTINGS, flags, process.env);
+  const { by, trace, json, html, traceUrl } = settings;
+  if (by && trace) throw new UsageError('--trace draws one request, so --by has nothing to group.');
+  const { rows, coverage, name } = await load(source ?? '-', settings, { traceId: trace && traceIdIn(trace) });
+
+  if (trace) {
+    const matches = findRequests(rows, trace);
+    if (matches.length === 0)
+      throw new UsageError(
+        `${name}: none of its ${requests(rows.length)} has the id ${trace}. ${coverage.notes.join(' ')}`,
+      );
+    const more = matches.length - SHOWN_OF_A_TRACE;
+    const drawn = matches.slice(0, SHOWN_OF_A_TRACE).flatMap((row) => ['', ...traceLines(row)]);
+    if (json) printJson({ matches, coverage });
+    else
+      printLines([
+        ...drawn.slice(1),
+        ...(more > 0 ? ['', `It has ${requests(more)} more, which --json lists.`] : []),
+        ...coverageLines('Data', coverage),
+      ]);
+  } else {
+    const [summary, groups] = [summarize(rows), by && summarizeBy(rows, by)];
+    if (json) printJson({ ...summary, groups, coverage });
+    else
+      printLines([
+        ...summaryLines(summary),
+        ...(by && groups ? groupLines(by, groups) : []),
+        ...coverageLines('Data', coverage),
+      ]);
+  }
+  if (html) await writeReport(html, [name], { rows, title: name, traceUrl });
+}

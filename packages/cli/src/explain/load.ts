@@ -1,0 +1,93 @@
+import { existsSync } from 'node:fs';
+import { type Reading, type ReadOptions, readSource, type Source, SourceError } from '@tokenwait/analysis';
+import { formatCount } from '@tokenwait/core';
+import { fileProblem } from '../file-problem.ts';
+import type { ReadingSettings } from '../settings/explain-settings.ts';
+import { UsageError } from '../settings/table.ts';
+import { httpUrl } from '../settings/values.ts';
+import { plain } from '../terminal.ts';
+
+const QUIET_MS = 1000;
+/** A log gets a line this often, where a terminal has one line redrawn. */
+const LOG_EVERY_MS = 10_000;
+
+/** Reads a source as it was typed. Its `name` is safe to show. */
+export async function load(
+  text: string,
+  settings: ReadingSettings,
+  extra: Pick<ReadOptions, 'traceId' | 'aroundMs'> = {},
+): Promise<Reading & { name: string }> {
+  const { since, until, ttftTarget } = settings;
+  if (since !== undefined && since >= (until ?? Date.now()))
+    throw new UsageError(`--since must be before ${until === undefined ? 'now' : '--until'}.`);
+  const headers = headersOf(settings.header);
+  const source = sourceOf(text);
+  const name =
+    source instanceof URL ? source.origin + source.pathname.replace(/\/$/, '') : text === '-' ? 'standard input' : text;
+  const progress = progressOf(name);
+  try {
+    const reading = await readSource(source, {
+      ...extra,
+      sinceMs: since,
+      untilMs: until,
+      headers,
+      services: settings.service,
+      targets: {
+        ttftTarget: ttftTarget.findLast(({ model }) => model === undefined)?.seconds,
+        ttftTargetByModel: new Map(ttftTarget.flatMap(({ model, seconds }) => (model ? [[model, seconds]] : []))),
+        decodeTarget: settings.decodeTarget,
+      },
+      onProgress: progress.show,
+    });
+    return { ...reading, name };
+  } catch (error) {
+    if (error instanceof SourceError) throw new UsageError(`${name}: ${error.message}`);
+    const { syscall, path = text } = error as NodeJS.ErrnoException;
+    throw syscall ? new UsageError(fileProblem(path, error)) : error;
+  } finally {
+    progress.clear();
+  }
+}
+
+function sourceOf(text: string): Source {
+  if (text === '-') {
+    if (process.stdin.isTTY) throw new UsageError('Give a file, a folder or a URL, or pipe spans in.');
+    return process.stdin;
+  }
+  if (existsSync(text) || !/^(https?:|[a-z]+:\/\/|([^/\\\s]*|\[[\da-f:]+\]):\d+(\/|$))/i.test(text)) return text;
+  try {
+    const url = httpUrl(text, 'http://localhost:16686');
+    // People paste the address of the page that they are on.
+    url.pathname = url.pathname.replace(/\/(search|trace\/\w+|api(\/(v3(\/\w+)?|search|traces|requests))?)\/*$/, '');
+    [url.search, url.hash] = ['', ''];
+    return url;
+  } catch (error) {
+    const advice = text.includes('@') ? ' Give credentials with --header.' : '';
+    throw new UsageError(`The source ${(error as Error).message}${advice}`);
+  }
+}
+
+function headersOf(lines: string[]): Record<string, string> {
+  return Object.fromEntries(
+    lines.map((line) => {
+      const [, name, value] = /^([\w.-]+)\s*[:=]\s*([\x20-\x7e]+)$/.exec(line) ?? [];
+      if (name && value) return [name.toLowerCase(), value];
+      throw new UsageError('--header must be a name, a colon and a value in ASCII, as in "Authorization: Bearer …".');
+    }),
+  );
+}
+
+function progressOf(name: string): { show(spans: number): void; clear(): void } {
+  const { stderr } = process;
+  let [dueAt, drawn] = [performance.now() + (stderr.isTTY ? QUIET_MS : LOG_EVERY_MS), false];
+  return {
+    show(spans) {
+      if (performance.now() < dueAt) return;
+      const line = `Reading ${plain(name).slice(-40)}: ${formatCount(spans)} request spans`;
+      if (stderr.isTTY) drawn = true;
+      else dueAt += LOG_EVERY_MS;
+      stderr.write(drawn ? `\r\x1b[K${line}` : `${line}\n`);
+    },
+    clear: () => void (drawn && stderr.write('\r\x1b[K')),
+  };
+}

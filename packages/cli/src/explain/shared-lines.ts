@@ -1,0 +1,35 @@
+import type { Coverage } from '@tokenwait/analysis';
+import { type Example, formatCount, formatSeconds, type Summary, type TopBlocker } from '@tokenwait/core';
+import { bold, type Line, table } from './output.ts';
+
+export const seconds = (value: number | undefined): string => (value === undefined ? '-' : formatSeconds(value));
+export const requests = (count: number): string => `${formatCount(count)} request${count === 1 ? '' : 's'}`;
+export const timeText = (ms: number): string => new Date(ms).toISOString().replace(/\.\d+Z$/, 'Z');
+
+export function percentile(ttft: Summary['ttft'], name: Summary['ttft']['atLeast'][number]): string {
+  return `${ttft.atLeast.includes(name) ? '≥ ' : ''}${seconds(ttft[name])}`;
+}
+
+export function section(title: string, lines: Line[]): Line[] {
+  return lines.length > 0 ? ['', bold(title), ...lines] : [];
+}
+
+export function blockerLines(blockers: TopBlocker[]): string[] {
+  const rows = blockers.map(({ traceId, tenant, inputTokens, ...harm }) => [
+    traceId,
+    `cost ${requests(Math.round(harm.requests))} ${seconds(harm.seconds)}`,
+    [inputTokens && `${formatCount(inputTokens)} tokens`, tenant && `from ${tenant}`].filter(Boolean).join(' '),
+  ]);
+  return table(rows, [0, 1, 2]);
+}
+
+export function exampleLines(examples: Example[]): string[] {
+  const rows = examples.map(({ traceId, ttft, abandoned }) => [traceId, `${abandoned ? '≥ ' : ''}${seconds(ttft)}`]);
+  const evidence = examples[0]?.evidence;
+  return [...table(rows), ...(evidence ? [`  Of the first: ${evidence}`] : [])];
+}
+
+export function coverageLines(title: string, { complete, notes }: Coverage): Line[] {
+  const heading: Line = complete ? bold(title) : { text: `${title}: incomplete`, style: 'yellow' };
+  return ['', heading, ...notes.map((note) => `  ${note}`)];
+}

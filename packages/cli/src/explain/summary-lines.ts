@@ -1,0 +1,120 @@
+import {
+  type Breakdown,
+  formatCount,
+  formatPercent,
+  type Group,
+  type Grouping,
+  PART_NAMES,
+  PHASES,
+  type Summary,
+} from '@tokenwait/core';
+import { bold, type Line, table } from './output.ts';
+import { blockerLines, exampleLines, percentile, requests, seconds, section, timeText } from './shared-lines.ts';
+
+const PERCENTILES = ['p50', 'p90', 'p99', 'max'] as const;
+const SHOWN_GROUPS = 30;
+const BAR_WIDTH = 24;
+const FATES = {
+  abandoned: 'abandoned before a token: counted with the time waited, which is a lower bound',
+  rejected: 'rejected: not in the percentiles',
+  failed: 'failed before a token: in the percentiles only where they outlasted P99',
+  unmeasured: 'with no TTFT, for want of a stream or engine timings: not in the percentiles',
+};
+
+export function summaryLines(summary: Summary): Line[] {
+  const { ttft, counts, fromMs = 0, toMs = 0, rate, cause, remedy } = summary;
+  const share = (count: number): string => `${formatCount(count)} (${formatPercent(count / summary.requests)})`;
+  const figures = PERCENTILES.map((name) => `${name.replace(/^p/, 'P')} ${percentile(ttft, name)}`).join('   ');
+  const tenants = summary.blockingTenants.map((each) => `${each.tenant} ${seconds(each.seconds)}`).join(', ');
+  return [
+    `${requests(summary.requests)} from ${timeText(fromMs)} to ${timeText(toMs)}${rate ? `, ${+rate.toPrecision(3)} a second` : ''}`,
+    '',
+    bold(ttft.p50 === undefined ? 'TTFT is unknown' : `TTFT   ${figures}`),
+    ...(ttft.p50 === undefined ? [] : [`  ${share(counts.slow)} over the target`]),
+    ...Object.entries(FATES).flatMap(([fate, words]) => {
+      const count = counts[fate as keyof typeof FATES];
+      return count > 0 ? `  ${share(count)} ${words}` : [];
+    }),
+    ...waitLines(summary),
+    ...(cause && cause !== 'none' ? section(`Cause: ${PART_NAMES[cause]}`, [`  ${remedy}`]) : []),
+    ...section('Top blockers', [...blockerLines(summary.blockers), ...(tenants ? [`  By tenant: ${tenants}`] : [])]),
+    ...section('Traces to open', exampleLines(summary.examples)),
+    ...section('The whole request', wholeLines(summary)),
+  ];
+}
+
+function waitLines({ tail, median }: Summary): Line[] {
+  if (!tail || !median) return [];
+  const rowsOf = (kind: 'phases' | 'causes', names: string[]): string[][] =>
+    names.flatMap((name) => {
+      const of = (breakdown: Breakdown): number => (breakdown[kind] as Record<string, number>)[name] ?? 0;
+      if (Math.max(of(tail), of(median)) < 0.0005) return [];
+      const label = kind === 'causes' ? PART_NAMES[name as keyof typeof PART_NAMES] : name;
+      const bar = '█'.repeat(Math.round(BAR_WIDTH * Math.max(0, Math.min(1, of(tail) / tail.ttft))));
+      return [[`  ${label}`, seconds(of(median)), seconds(of(tail)), bar]];
+    });
+  const causes = Object.entries(tail.causes).sort((a, b) => b[1] - a[1]);
+  const rows = [
+    ['', 'median', `slowest ${formatPercent(tail.share)}`, ''],
+    ['Mean TTFT', seconds(median.ttft), seconds(tail.ttft), ''],
+    ['By phase'],
+    ...rowsOf('phases', [...PHASES, 'unknown']),
+    ['By cause'],
+    ...rowsOf('causes', [...new Set([...causes.map(([name]) => name), ...Object.keys(median.causes)])]),
+  ];
+  return section('Where the wait went', table(rows, [0, 3]));
+}
+
+function wholeLines(summary: Summary): string[] {
+  const { tokensPerSecond, cacheHitRatio } = summary;
+  const milliseconds = (value: number): string => (value < 0.1 ? `${(value * 1000).toFixed(1)} ms` : seconds(value));
+  const row = (name: string, { p50, p99 }: Summary['itl'], show: (value: number) => string): string[] =>
+    p50 === undefined || p99 === undefined ? [name, 'unknown'] : [name, `P50 ${show(p50)}`, `P99 ${show(p99)}`];
+  const decodes = Object.entries(summary.decodeCauses)
+    .filter(([cause]) => cause !== 'none')
+    .map(([cause, count]) => `${formatCount(count)} ${cause.replaceAll('_', ' ')}`);
+  const rows = [
+    row('End to end', summary.endToEnd, seconds),
+    row('Prompt tokens', summary.inputTokens, formatCount),
+    row('Answer tokens', summary.outputTokens, formatCount),
+    row('ITL', summary.itl, milliseconds),
+    ['Tokens a second', tokensPerSecond === undefined ? 'unknown' : `P50 ${tokensPerSecond.toFixed(1)}`],
+    ['Cache hit rate', cacheHitRatio === undefined ? 'unknown' : formatPercent(cacheHitRatio)],
+  ];
+  const lines = table([['', '', ''], ...rows], [0, 1, 2]).slice(1);
+  return decodes.length > 0 ? [...lines, `  Slow or long decodes: ${decodes.join(', ')}`] : lines;
+}
+
+export function groupLines(by: Grouping, groups: Group[]): Line[] {
+  const shown = groups.slice(0, SHOWN_GROUPS);
+  const rows = shown.map(({ name = '(none)', requests, counts, ttft, cause, itl, cacheHitRatio }) => [
+    name.length > 40 ? `${name.slice(0, 20)}…${name.slice(-19)}` : name,
+    formatCount(requests),
+    formatCount(counts.slow),
+    percentile(ttft, 'p50'),
+    percentile(ttft, 'p99'),
+    seconds(itl.p50),
+    cacheHitRatio === undefined ? '-' : formatPercent(cacheHitRatio),
+    cause && cause !== 'none' ? PART_NAMES[cause] : '',
+  ]);
+  const more = groups.length - shown.length;
+  return [
+    ...section(`By ${by}`, [
+      ...table(
+        [['', 'requests', 'slow', 'P50 TTFT', 'P99 TTFT', 'ITL', 'cached', "the tail's cause"], ...rows],
+        [0, 7],
+      ),
+      ...(more > 0 ? [`  and ${formatCount(more)} more with a lower P99, which --json lists`] : []),
+    ]),
+    ...section('The cost of like work', by === 'replica' && groups.length > 1 ? shown.flatMap(likeWorkLine) : []),
+  ];
+}
+
+function likeWorkLine({ name, likeWork }: Group): string[] {
+  if (name === undefined) return [];
+  if (!likeWork) return [`  ${name}: too little of its work is like another replica's`];
+  const times = (['prefill', 'decode'] as const).flatMap((work) =>
+    likeWork[work] === undefined ? [] : `${work} ${likeWork[work].toFixed(2)}`,
+  );
+  return [`  ${name}: ${times.join(' and ')} times as long as on ${likeWork.against}`];
+}
