@@ -1,4 +1,4 @@
-import { randomInt, randomUUID } from 'node:crypto';
+import { randomInt } from 'node:crypto';
 import { setTimeout as delay } from 'node:timers/promises';
 import { MODEL } from '@tokenwait/sim';
 
@@ -8,8 +8,8 @@ export const BACKGROUND_TENANT = 'web';
 export async function playBackground(url: string, signal: AbortSignal): Promise<void> {
   const calls: Promise<unknown>[] = [];
   while (!signal.aborted) {
-    // The id comes first, so that no two share a prefix.
-    const content = `${randomUUID()}${' please check my order'.repeat(randomInt(5, 80))}`;
+    // A number comes first, so that no two share a prefix.
+    const content = `${randomInt(1e9)}${' please check the invoice'.repeat(randomInt(5, 80))}`;
     const messages = [{ role: 'user', content }];
     const call = fetch(`${url}/v1/chat/completions`, {
       method: 'POST',

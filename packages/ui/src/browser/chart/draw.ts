@@ -53,7 +53,9 @@ function drawLane(pen: Pen, { left, right }: Layout, lane: Lane, top: number, co
   pen.fillStyle = colour('well');
   pen.fillRect(left, top, right - left, LANE.height);
   const eachCell = (cells: Float64Array, paint: (x: number, width: number, value: number) => void): void => {
-    const edge = (cell: number): number => Math.round(left + (cell / cells.length) * (right - left));
+    // On the device's pixels, or a seam shows between cells.
+    const edge = (cell: number): number =>
+      Math.round((left + (cell / cells.length) * (right - left)) * devicePixelRatio) / devicePixelRatio;
     for (const [cell, value] of cells.entries()) if (value >= 0) paint(edge(cell), edge(cell + 1) - edge(cell), value);
   };
   const [area, line] = [colour('lane-area'), colour('lane-line')];
