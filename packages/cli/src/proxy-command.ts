@@ -74,6 +74,7 @@ export async function launchProxy(flags: Flags, env: Environment, { log, onReque
     version: manifest.version,
     telemetry: {
       exporters,
+      sampleRate: settings.sampleRate,
       ttftTarget: settings.ttftTarget.findLast(({ model }) => model === undefined)?.seconds,
       ttftTargetByModel: new Map(
         settings.ttftTarget.flatMap(({ model, seconds }) => (model ? [[model, seconds]] : [])),

@@ -1,16 +1,8 @@
-export type { ExportCounts } from './export/export-queue.ts';
-export { isEventStream, type Observation } from './observation.ts';
-export {
-  type Counts,
-  type Finished,
-  now,
-  type ProcessorOptions,
-  type ReplicaOptions,
-  TokenwaitSpanProcessor,
-} from './processor.ts';
-export type { Replica } from './replica.ts';
+export type { FetchOptions } from './fetch.ts';
+export type { Observation } from './observation.ts';
+export type { Finished, ProcessorOptions } from './options.ts';
+export { type Counts, TokenwaitSpanProcessor } from './processor.ts';
+export type { Replica, ReplicaOptions } from './replica.ts';
 export type { Ending } from './reply/outcome.ts';
-export { UsageHider } from './reply/usage-hider.ts';
-export { askForUsage } from './request/ask-for-usage.ts';
-export { indexBody } from './request/request-body.ts';
+export type { ObserveOptions } from './requests.ts';
 export { inferenceRoute, type Route } from './routes.ts';

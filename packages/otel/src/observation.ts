@@ -1,11 +1,4 @@
-import { type Span, SpanStatusCode } from '@opentelemetry/api';
-import {
-  ATTR_ERROR_TYPE,
-  ATTR_HTTP_RESPONSE_STATUS_CODE,
-  ATTR_HTTP_ROUTE,
-  ATTR_SERVER_ADDRESS,
-  ATTR_SERVER_PORT,
-} from '@opentelemetry/semantic-conventions';
+import type { Readable } from 'node:stream';
 import {
   keyOf,
   known,
@@ -18,10 +11,13 @@ import type { Replica } from './replica.ts';
 import { describeReply, withReply } from './reply/describe-reply.ts';
 import { type Ending, outcomeOf } from './reply/outcome.ts';
 import { ReplyReader } from './reply/reply-reader.ts';
+import { UsageHider } from './reply/usage-hider.ts';
+import { askForUsage, hasDigest } from './request/ask-for-usage.ts';
 import type { PrefixIndex } from './request/prefix-index.ts';
-import { countPrompts, describeBody, type RequestBody } from './request/request-body.ts';
+import { countPrompts, describeBody, indexBody, type RequestBody } from './request/request-body.ts';
 import { type WatchedPrompt, watchPrompt } from './request/watched-prompt.ts';
 import type { Route } from './routes.ts';
+import { watchNodeStream, watchWebStream } from './streams.ts';
 import { asName } from './untrusted.ts';
 
 /** What an observation needs of its processor. */
@@ -33,17 +29,34 @@ export interface Observer {
   prefixes: PrefixIndex;
 }
 
+/** What the wire says of a request's span. It is kept apart from the span, which may have ended, or not be recording. */
+export interface Description {
+  name: string;
+  failed: boolean;
+  attributes: SpanAttributes;
+}
+
+export interface BodyOptions {
+  /** Asks for a stream's usage event, which holds vLLM's timings, and hides it from a client that did not ask. */
+  injectUsage?: boolean;
+  /** The request's, by lower-case name. A body that a digest header vouches for is never edited. */
+  headers?: Record<string, unknown>;
+}
+
 export interface ResponseHead {
   status: number;
-  contentType?: string;
-  /** False where the bytes that follow are compressed. */
-  readable: boolean;
+  contentType?: string | null;
+  /** The bytes that follow are still compressed, so they are passed on unread. */
+  compressed?: boolean;
 }
+
+const NOTHING = Buffer.alloc(0);
 
 /** Follows one request from its first byte to its end. No method throws, and only the first `end` counts. */
 export class Observation {
   readonly #observer: Observer;
-  readonly #span: Span;
+  readonly #onEnd: (description: Description) => void;
+  readonly #attributes: SpanAttributes = {};
   readonly #route: Route;
   readonly #key: string;
   readonly #request: RequestStart & Pick<RequestRecord, 'headersAt' | 'clientStall' | 'unobserved'>;
@@ -52,13 +65,20 @@ export class Observation {
   #replica: Replica | undefined;
   #status: number | undefined;
   #reply: ReplyReader | undefined;
+  #askedForUsage = false;
+  #hider: UsageHider | undefined;
   #stalledAt: number | undefined;
   #ended = false;
 
-  constructor(observer: Observer, span: Span, route: Route, tenant: string | undefined) {
-    const { traceId, spanId } = span.spanContext();
+  /** @internal */
+  constructor(
+    observer: Observer,
+    route: Route,
+    { traceId, spanId, tenant }: Pick<RequestStart, 'traceId' | 'spanId' | 'tenant'>,
+    onEnd: (description: Description) => void,
+  ) {
     this.#observer = observer;
-    this.#span = span;
+    this.#onEnd = onEnd;
     this.#route = route;
     this.#key = keyOf({ traceId, spanId });
     const generates = route.dialect !== undefined;
@@ -66,12 +86,18 @@ export class Observation {
     this.#set({
       'gen_ai.operation.name': route.operation,
       'gen_ai.provider.name': 'vllm',
-      [ATTR_HTTP_ROUTE]: route.path,
+      'http.route': route.path,
     });
   }
 
-  requestBody(body: RequestBody): void {
+  /** Returns the body to send: `given` itself, unless the usage event had to be asked for. */
+  requestBody<Body extends Uint8Array | string>(given: Body, options: BodyOptions = {}): Body | Buffer {
+    let edited: Buffer | undefined;
     this.#step(() => {
+      const bytes = bufferOf(given);
+      this.#set({ 'http.request.body.size': bytes.length });
+      const body = indexBody(bytes);
+      if (!body) return;
       const attributes = describeBody(body);
       this.#set(attributes);
       this.#request.model = attributes['gen_ai.request.model'];
@@ -80,15 +106,23 @@ export class Observation {
       this.#request.streamed = attributes['gen_ai.request.stream'] === true;
       this.#request.sequences =
         (attributes['gen_ai.request.choice.count'] || 1) * countPrompts(body, this.#route.dialect);
+      const hasOption = this.#route.dialect === 'chat' || this.#route.dialect === 'completions';
+      const pieces = hasOption && options.injectUsage && !hasDigest(options.headers) ? askForUsage(body) : undefined;
+      edited = pieces && Buffer.concat(pieces);
     });
+    this.#askedForUsage = edited !== undefined;
+    return edited ?? given;
   }
 
   /** The request is about to be tried on `replica`. Time until `sent` is ours, not the engine's. */
   routed(replica: Replica): void {
-    this.#replica = replica;
-    this.#request.replica = replica.name;
+    this.#step(() => {
+      this.#request.replica = replica.name;
+      this.#replica = replica;
+    });
   }
 
+  /** The request is being written. Call it again for each new attempt. */
   sent(): void {
     this.#step(() => {
       const at = this.#observer.now();
@@ -99,9 +133,13 @@ export class Observation {
     });
   }
 
-  responseHead({ status, contentType, readable }: ResponseHead): void {
+  responseHead(head: ResponseHead): void {
+    this.#observer.guard(() => {
+      if (this.#askedForUsage && !head.compressed && isEventStream(head.contentType)) this.#hider = new UsageHider();
+    });
     this.#step(() => {
       const at = this.#observer.now();
+      const { status, contentType, compressed } = head;
       const { dialect } = this.#route;
       this.#status = status;
       // Only the headers of a success mark the end of tokenizing: after an error, the engine never gets the request.
@@ -109,19 +147,44 @@ export class Observation {
       this.#request.headersAt = at;
       if (!dialect) return;
       this.#request.streamed = isEventStream(contentType);
-      if (readable) this.#reply = new ReplyReader(dialect, this.#request.streamed, this.#replica?.isVllm === true);
+      if (!compressed) this.#reply = new ReplyReader(dialect, this.#request.streamed, this.#replica?.isVllm === true);
       else this.#request.unobserved = true;
       if (this.#request.streamed) this.#observer.emit({ type: 'headers', key: this.#key, at });
     });
   }
 
-  /** `at` lets a caller pass the bytes on first, and still stamp them with their arrival. */
-  responseData(chunk: Buffer, at: number = this.#observer.now()): void {
+  /** Passes a reply's body on, at its reader's pace, and ends the observation with it. Cancelling reaches `body`. */
+  responseStream(body: ReadableStream<Uint8Array>): ReadableStream<Uint8Array>;
+  responseStream(body: Readable): Readable;
+  responseStream(body: ReadableStream<Uint8Array> | Readable): ReadableStream<Uint8Array> | Readable {
+    let watched = body;
+    const watching = this.#observer.guard(() => {
+      watched = 'getReader' in body ? watchWebStream(this, body) : watchNodeStream(this, body);
+    });
+    if (!watching) {
+      this.#lose();
+      this.end({ kind: 'complete' });
+    }
+    return watched;
+  }
+
+  /** For those who move the bytes themselves. Returns what to pass on now: `chunk`, less a hidden usage event. */
+  responseData(chunk: Uint8Array): Uint8Array {
+    const at = this.#observer.now();
     this.#step(() => {
-      if (!this.#reply?.push(chunk, at)) return;
+      if (!this.#reply?.push(bufferOf(chunk), at)) return;
       this.#observer.emit({ type: 'output', key: this.#key, at });
       this.#rememberPrompt();
     });
+    const hider = this.#hider;
+    let bytes = chunk;
+    if (hider) this.#observer.guard(() => (bytes = hider.push(bufferOf(chunk))));
+    return bytes;
+  }
+
+  /** What `responseData` has held back, to pass on when the reply stops. */
+  responseRest(): Uint8Array {
+    return this.#hider?.flush() ?? NOTHING;
   }
 
   /** The client has stopped reading, or started again. */
@@ -136,16 +199,14 @@ export class Observation {
     });
   }
 
-  /** Ends the span too. */
-  end(ending: Ending): void {
+  end(ending: Ending = { kind: 'complete' }): void {
     if (this.#ended) return;
     const endedAt = this.#observer.now();
     this.clientStalled(false);
-    if (ending.kind === 'complete') this.#step(() => this.#reply?.finish());
+    if (ending?.kind === 'complete') this.#step(() => this.#reply?.finish());
     this.#ended = true;
     this.#observer.guard(() => {
-      const record = this.#record(ending, endedAt);
-      this.#span.end();
+      const record = this.#record(ending ?? { kind: 'complete' }, endedAt);
       this.#observer.emit({ type: 'ended', key: this.#key, record });
     });
   }
@@ -159,18 +220,20 @@ export class Observation {
     const served = model !== undefined && status !== 404 && replica?.serves(model) ? model : undefined;
     const sentStatus = status ?? ('status' in ending ? ending.status : undefined);
 
-    this.#span.updateName(served === undefined ? this.#route.operation : `${this.#route.operation} ${served}`);
     // By the HTTP conventions, a client's mistake is no error of the server's.
     const clientsFault = sentStatus !== undefined && sentStatus >= 400 && sentStatus < 500;
-    if (errorType && !clientsFault) this.#span.setStatus({ code: SpanStatusCode.ERROR });
     this.#set({
-      [ATTR_ERROR_TYPE]: errorType,
-      [ATTR_HTTP_RESPONSE_STATUS_CODE]: sentStatus,
-      [ATTR_SERVER_ADDRESS]: replica?.address.host,
-      [ATTR_SERVER_PORT]: replica?.address.port,
+      'error.type': errorType,
+      'http.response.status_code': sentStatus,
+      'server.address': replica?.address.host,
+      'server.port': replica?.address.port,
       ...(reply && describeReply(reply, streamed)),
       ...(request.unobserved && { 'tokenwait.observed': 'no' }),
     });
+    const name = served === undefined ? this.#route.operation : `${this.#route.operation} ${served}`;
+    this.#observer.guard(() =>
+      this.#onEnd({ name, failed: !!errorType && !clientsFault, attributes: this.#attributes }),
+    );
     const record: RequestRecord = { ...request, model: served, endedAt, outcome };
     return reply ? withReply(record, reply) : record;
   }
@@ -190,17 +253,24 @@ export class Observation {
   }
 
   #set(attributes: SpanAttributes): void {
-    this.#span.setAttributes(known(attributes));
+    Object.assign(this.#attributes, known(attributes));
   }
 
   #step(work: () => void): void {
-    if (this.#ended || this.#observer.guard(work)) return;
-    // The reader's state is now unknown, and a missing number beats a wrong one.
+    if (!this.#ended && !this.#observer.guard(work)) this.#lose();
+  }
+
+  /** The reader's state is now unknown, and a missing number beats a wrong one. */
+  #lose(): void {
     this.#reply = undefined;
     this.#request.unobserved = true;
   }
 }
 
-export function isEventStream(contentType: string | undefined): boolean {
+function bufferOf(data: Uint8Array | string): Buffer {
+  return typeof data === 'string' ? Buffer.from(data) : Buffer.from(data.buffer, data.byteOffset, data.byteLength);
+}
+
+function isEventStream(contentType: ResponseHead['contentType']): boolean {
   return /^\s*text\/event-stream/i.test(contentType ?? '');
 }

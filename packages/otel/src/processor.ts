@@ -1,58 +1,23 @@
 import { channel } from 'node:diagnostics_channel';
-import type { Span } from '@opentelemetry/api';
-import { hrTimeToMilliseconds } from '@opentelemetry/core';
-import type { ReadableSpan, SpanExporter, SpanProcessor } from '@opentelemetry/sdk-trace-base';
-import {
-  keyOf,
-  type Notice,
-  type Report,
-  type RequestRow,
-  rowOf,
-  type SpanAttributes,
-  Tracker,
-  type TrackerEvent,
-  type TrackerSettings,
-  timingOfEngineSpan,
-  type WaitingRequest,
-} from '@tokenwait/core';
-import { type GpuSelector, type SourceStatus, type Watch, watchGpu, watchScheduler } from '@tokenwait/signals';
-import { type ExportCounts, ExportQueue, type Group, type QueueOptions } from './export/export-queue.ts';
-import { requestSpans } from './export/request-spans.ts';
-import { Observation, type Observer } from './observation.ts';
-import { Replica } from './replica.ts';
+import { diag, type Span, type SpanContext, TraceFlags } from '@opentelemetry/api';
+import { Tracker, type TrackerEvent, type WaitingRequest } from '@tokenwait/core';
+import type { SourceStatus } from '@tokenwait/signals';
+import { type ExportCounts, ExportQueue, type Group } from './export/export-queue.ts';
+import { expandedSpans } from './export/request-spans.ts';
+import { type FetchOptions, observedFetch } from './fetch.ts';
+import type { Observation } from './observation.ts';
+import { checkOptions, type ProcessorOptions } from './options.ts';
+import type { Replica, ReplicaOptions } from './replica.ts';
+import { Replicas } from './replicas.ts';
 import { PrefixIndex } from './request/prefix-index.ts';
-import type { Route } from './routes.ts';
-
-export interface ProcessorOptions extends QueueOptions, TrackerSettings {
-  /** By name. Each has a queue of its own, so one that is down holds up no other. */
-  exporters: Record<string, SpanExporter>;
-  /** For each request, when its spans are queued for export. */
-  onRequest?(request: Finished): void;
-  onNotice?(notice: Notice): void;
-  /** Called when the state of a source or an exporter changes. */
-  onStatus?(subject: string, status: SourceStatus): void;
-}
-
-export interface Finished {
-  report: Report;
-  row: RequestRow;
-  /** Those of its request span. */
-  attributes: SpanAttributes;
-}
-
-export interface ReplicaOptions {
-  name: string;
-  url: URL;
-  /** For its `/metrics`. */
-  headers?: Record<string, string>;
-  ca?: string;
-  scrapeIntervalMs?: number;
-  gpu?: { source: URL | 'nvidia-smi'; select?: GpuSelector };
-}
+import { type ObserveOptions, Requests } from './requests.ts';
+import type { SpanData } from './spans.ts';
 
 export interface Counts {
   requestsStarted: number;
   requestsEnded: number;
+  /** Left out by `sampleRate`, or because their span was not recording. */
+  requestsSampledOut: number;
   scrapeFailures: number;
   /** Exceptions of our own, each of which cost some telemetry and no traffic. */
   internalErrors: number;
@@ -60,41 +25,53 @@ export interface Counts {
 }
 
 const TICK_MS = 100;
-const RECENT_REQUESTS = 20_000;
 /** The accuracy tools record the tracker's inputs from here. */
 const inputs = channel('tokenwait:inputs');
 
-export const now = (): number => performance.now() / 1000;
+const now = (): number => performance.now() / 1000;
 
-/** Gives each observed request its phases and state, and exports it whole. Other spans pass on untouched. */
-export class TokenwaitSpanProcessor implements SpanProcessor {
+/**
+ * Gives each observed request its phases, state and verdict, and exports it whole. Other spans pass on untouched.
+ * It takes the place of a `BatchSpanProcessor`. Only the constructor and `addReplica` throw, on a wrong setting.
+ *
+ * ```ts
+ * const tokenwait = new TokenwaitSpanProcessor({ exporters: { otlp: new OTLPTraceExporter() } });
+ * tokenwait.addReplica('http://vllm:8000');
+ * trace.setGlobalTracerProvider(new BasicTracerProvider({ spanProcessors: [tokenwait] }));
+ * const client = new OpenAI({ baseURL: 'http://vllm:8000/v1', fetch: tokenwait.wrapFetch() });
+ * ```
+ */
+export class TokenwaitSpanProcessor {
   readonly #options: ProcessorOptions;
   readonly #tracker: Tracker;
-  readonly #observer: Observer;
+  readonly #requests: Requests;
+  readonly #replicas: Replicas;
   readonly #queues = new Map<string, ExportQueue>();
-  readonly #watches: Watch[] = [];
   readonly #statuses = new Map<string, string>();
-  /** Requests not yet exported, with their span once it has ended. */
-  readonly #observed = new Map<string, ReadableSpan | undefined>();
-  /** The replicas of exported requests, for vLLM's spans that come after them. The older half is forgotten at once. */
-  #recent: [Map<string, string | undefined>, Map<string, string | undefined>] = [new Map(), new Map()];
-  readonly #counts = { requestsStarted: 0, requestsEnded: 0, scrapeFailures: 0, internalErrors: 0 };
+  /** The sampled spans of our provider. By context, which a wrapper around a span shares with it. */
+  readonly #started = new WeakMap<SpanContext, SpanData>();
+  readonly #counts = { requestsEnded: 0, scrapeFailures: 0, internalErrors: 0 };
   readonly #ticker: NodeJS.Timeout;
-  #replicas = 0;
   #shutdown: Promise<void> | undefined;
 
   constructor(options: ProcessorOptions) {
+    checkOptions(options);
     this.#options = options;
+    const guard = (work: () => void): boolean => this.#guard(work);
+    const emit = (event: TrackerEvent): void => this.#emit(event);
     this.#tracker = new Tracker(options, {
-      onReport: (key, report) => this.#guard(() => this.#export(key, report)),
-      onNotice: (notice) => this.#guard(() => options.onNotice?.(notice)),
+      onReport: (key, report) => guard(() => this.#requests.reported(key, report)),
+      onNotice: (notice) => guard(() => options.onNotice?.(notice)),
     });
-    this.#observer = {
-      now,
-      emit: (event) => this.#emit(event),
-      guard: (work) => this.#guard(work),
-      prefixes: new PrefixIndex(),
+    this.#requests = new Requests({ now, emit, guard, prefixes: new PrefixIndex() }, options.sampleRate ?? 1, {
+      enqueue: (group) => this.#enqueue(group),
+      onRequest: (finished) => guard(() => options.onRequest?.(finished)),
+    });
+    const onStatus = (subject: string, status: SourceStatus): void => {
+      if (!status.ok) this.#counts.scrapeFailures++;
+      this.#status(subject, status);
     };
+    this.#replicas = new Replicas({ now, emit, guard, onStatus });
     for (const [name, exporter] of Object.entries(options.exporters)) {
       const onResult = (error: Error | undefined): void =>
         this.#status(name, {
@@ -103,68 +80,48 @@ export class TokenwaitSpanProcessor implements SpanProcessor {
         });
       this.#queues.set(name, new ExportQueue(exporter, options, onResult));
     }
-    this.#ticker = setInterval(() => this.#emit({ type: 'tick', at: now() }), TICK_MS).unref();
+    this.#ticker = setInterval(() => {
+      emit({ type: 'tick', at: now() });
+      guard(() => this.#requests.tick(now()));
+    }, TICK_MS).unref();
   }
 
-  /** Starts reading a server's scheduler and GPU state. */
-  addReplica({ name, url, headers, ca, scrapeIntervalMs, gpu }: ReplicaOptions): Replica {
-    const replica = new Replica(name, url, this.#replicas++);
-    const statusOf = (source: string) => (status: SourceStatus) => {
-      if (!status.ok) this.#counts.scrapeFailures++;
-      this.#status(`${name} ${source}`, status);
-    };
-    this.#watches.push(
-      watchScheduler({
-        url,
-        headers,
-        ca,
-        intervalMs: scrapeIntervalMs,
-        now,
-        onStatus: statusOf('scheduler'),
-        onSample: (sample) => {
-          replica.isVllm = true;
-          this.#emit({ type: 'scheduler', replica: name, sample });
-        },
-      }),
-    );
-    if (gpu) {
-      this.#watches.push(
-        watchGpu({
-          ...gpu,
-          now,
-          onStatus: statusOf('GPU'),
-          onSample: (sample) => this.#emit({ type: 'gpu', replica: name, sample }),
-        }),
-      );
-    }
-    return replica;
+  /** Names an inference server, and starts reading its scheduler and GPU state. */
+  addReplica(server: string | URL | ReplicaOptions): Replica {
+    return this.#replicas.add(server);
   }
 
-  /** Makes `span`, just started and recording, the request span of an inference request. */
-  observe(span: Span, route: Route, tenant?: string): Observation {
-    this.#counts.requestsStarted++;
-    this.#observed.set(keyOf(span.spanContext()), undefined);
-    return new Observation(this.#observer, span, route, tenant);
+  /** A `fetch` that gives each inference request to a replica a span of its own. Other requests pass untouched. */
+  wrapFetch(options: FetchOptions = {}): typeof fetch {
+    const observe = (span: Span, given: ObserveOptions): Observation => this.observe(span, given);
+    return observedFetch({ replicas: this.#replicas.all, observe, guard: (work) => this.#guard(work) }, options);
   }
 
-  /** Takes the timings from vLLM's own spans, marks those that belong to a request of ours, and exports them all. */
-  receiveEngineSpans(spans: ReadableSpan[]): void {
-    for (const span of spans) {
-      const key = span.name === 'llm_request' && span.parentSpanContext ? keyOf(span.parentSpanContext) : '';
-      const ours = this.#observed.has(key) || this.#recent.some((keys) => keys.has(key));
-      const timing = ours ? timingOfEngineSpan(span.attributes) : undefined;
-      if (timing) this.#emit({ type: 'engine_span', key, at: now(), timing, replica: this.#recent[0].get(key) });
-      const mark: SpanAttributes = { 'tokenwait.expanded': true };
-      const marked = ours ? { ...span, attributes: { ...span.attributes, ...mark } } : span;
-      this.#enqueue({ spans: [marked], isRequest: false, notable: false });
-    }
+  /** Makes `span` the request span of an inference request. Without one that records, the request is still evidence. */
+  observe(span: Span | undefined, options: ObserveOptions): Observation {
+    let observation: Observation | undefined;
+    this.#guard(() => {
+      const recording = span?.isRecording() && isSampled(span.spanContext());
+      const data = span && recording ? this.#started.get(span.spanContext()) : undefined;
+      if (recording && !data) {
+        this.#status('provider', { ok: false, message: "an observed span's provider does not have this processor" });
+      }
+      observation = this.#requests.observe(span, data, options);
+    });
+    return observation ?? this.#requests.observe(undefined, undefined, { path: '' });
+  }
+
+  /** Takes the timings from vLLM's own spans, and exports them. Those of a request of ours are marked, and sampled with it. */
+  receiveEngineSpans(spans: SpanData[]): void {
+    for (const span of spans) this.#guard(() => this.#requests.engineSpan(span));
   }
 
   get counts(): Counts {
     const exporters = Object.fromEntries([...this.#queues].map(([name, queue]) => [name, { ...queue.counts }]));
-    return { ...this.#counts, exporters };
+    return { ...this.#requests.counts, ...this.#counts, exporters };
   }
 
+  /** The streams that have waited longest for a first token, up to `limit` for each replica. */
   waiting(limit = 100): WaitingRequest[] {
     return this.#tracker.waiting(now(), limit);
   }
@@ -174,17 +131,22 @@ export class TokenwaitSpanProcessor implements SpanProcessor {
     return this.#tracker.stuck;
   }
 
-  onStart(): void {}
-
-  onEnd(span: ReadableSpan): void {
-    const key = keyOf(span.spanContext());
-    if (!this.#observed.has(key)) this.#enqueue({ spans: [span], isRequest: false, notable: false });
-    else this.#observed.set(key, span);
+  onStart(span: SpanData): void {
+    this.#guard(() => this.#started.set(span.spanContext(), span));
   }
 
+  onEnd(span: SpanData): void {
+    this.#guard(() => {
+      if (!isSampled(span.spanContext()) || this.#requests.spanEnded(span)) return;
+      this.#enqueue({ spans: expandedSpans(span), isRequest: false, notable: false });
+    });
+  }
+
+  /** Exports what has ended, without waiting for evidence that is still to come. */
   async forceFlush(): Promise<void> {
     this.#guard(() => this.#tracker.flush());
-    await Promise.all([...this.#queues.values()].map((queue) => queue.flush()));
+    this.#guard(() => this.#requests.flush());
+    await Promise.allSettled([...this.#queues.values()].map((queue) => queue.flush()));
   }
 
   shutdown(): Promise<void> {
@@ -194,8 +156,8 @@ export class TokenwaitSpanProcessor implements SpanProcessor {
 
   async #stop(): Promise<void> {
     clearInterval(this.#ticker);
-    for (const watch of this.#watches) watch.stop();
-    this.#guard(() => this.#tracker.flush());
+    this.#replicas.stop();
+    this.#guard(() => this.#requests.close(() => this.#guard(() => this.#tracker.flush())));
     await Promise.allSettled([...this.#queues.values()].map((queue) => queue.shutdown()));
   }
 
@@ -205,23 +167,6 @@ export class TokenwaitSpanProcessor implements SpanProcessor {
     this.#guard(() => this.#tracker.apply(event));
   }
 
-  #export(key: string, report: Report): void {
-    const span = this.#observed.get(key);
-    this.#observed.delete(key);
-    const { record } = report;
-    if (this.#recent[0].set(key, record.replica).size >= RECENT_REQUESTS) this.#recent = [new Map(), this.#recent[0]];
-    if (!span) return;
-    const spans = requestSpans(span, report);
-    this.#enqueue({
-      spans,
-      isRequest: true,
-      notable: report.slow === true || record.outcome !== 'ok' || !!report.blocked,
-    });
-    const [{ attributes }] = spans;
-    const times = { startMs: hrTimeToMilliseconds(span.startTime), duration: record.endedAt - record.startedAt };
-    this.#options.onRequest?.({ report, attributes, row: rowOf({ ...span.spanContext(), ...times }, attributes) });
-  }
-
   #enqueue(group: Group): void {
     for (const queue of this.#queues.values()) queue.add(group);
   }
@@ -229,7 +174,8 @@ export class TokenwaitSpanProcessor implements SpanProcessor {
   #status(subject: string, status: SourceStatus): void {
     if (this.#statuses.get(subject) === status.message) return;
     this.#statuses.set(subject, status.message);
-    this.#guard(() => this.#options.onStatus?.(subject, status));
+    const { onStatus = logStatus } = this.#options;
+    this.#guard(() => onStatus(subject, status));
   }
 
   #guard(work: () => void): boolean {
@@ -248,8 +194,16 @@ export class TokenwaitSpanProcessor implements SpanProcessor {
   }
 }
 
+function isSampled({ traceFlags }: SpanContext): boolean {
+  return (traceFlags & TraceFlags.SAMPLED) !== 0;
+}
+
+function logStatus(subject: string, { ok, message }: SourceStatus): void {
+  diag[ok ? 'debug' : 'warn'](`tokenwait: ${subject}: ${message}`);
+}
+
 /** An HTTP status or a system error code where there is one. */
 function describeError(error: Error): string {
-  const code = 'code' in error ? error.code : undefined;
+  const code = (error as { code?: unknown }).code;
   return typeof code === 'number' ? `HTTP ${code}` : typeof code === 'string' ? code : error.message;
 }

@@ -1,31 +1,48 @@
+import type { GpuSelector } from '@tokenwait/signals';
+
+export interface ReplicaOptions {
+  name: string;
+  /** The server's address, with or without `/v1`. */
+  url: URL | string;
+  /** For its `/metrics`. */
+  headers?: Record<string, string>;
+  ca?: string;
+  scrapeIntervalMs?: number;
+  /** `source` is the URL of a GPU exporter, or `nvidia-smi`. `select` is as in `0,1` or `pod=vllm-0`. */
+  gpu?: { source: URL | string; select?: GpuSelector | string };
+}
+
 const MAX_MODELS = 256;
 
 /** One vLLM server, and what we have learned that it is. */
 export class Replica {
   readonly name: string;
   readonly url: URL;
-  /** Its place among the processor's replicas. */
+  /** @internal Its place among the processor's replicas. */
   readonly index: number;
-  /** Its `/metrics` has vLLM's series. */
+  /** @internal Its `/metrics` has vLLM's series. */
   isVllm = false;
   readonly #models = new Set<string>();
 
+  /** @internal */
   constructor(name: string, url: URL, index: number) {
     this.name = name;
     this.url = url;
     this.index = index;
   }
 
+  /** @internal */
   get address(): { host: string; port: number } {
     const { hostname, port, protocol } = this.url;
     return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || (protocol === 'https:' ? 443 : 80)) };
   }
 
+  /** Lets span names take this model before a request for it has succeeded. */
   addModel(model: string): void {
     if (this.#models.size < MAX_MODELS) this.#models.add(model);
   }
 
-  /** Span names take only such models, so that clients cannot invent names without bound. */
+  /** @internal Span names take only such models, so that clients cannot invent names without bound. */
   serves(model: string): boolean {
     return this.#models.has(model);
   }

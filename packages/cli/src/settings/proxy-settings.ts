@@ -20,6 +20,12 @@ function tenantHeader(text: string): string {
   return name;
 }
 
+function sampleRate(text: string): number {
+  const rate = text.endsWith('%') ? Number(text.slice(0, -1)) / 100 : Number(text);
+  if (rate > 0 && rate <= 1) return rate;
+  throw new Error('is not a share above 0 and up to 1. Try 0.1 or 10%.');
+}
+
 function traceUrl(text: string): string {
   const url = value.httpUrl(text, 'http://localhost:16686').href.replace(/(\{|%7B)trace_?id(\}|%7D)/gi, '{traceId}');
   return url.includes('{traceId}') ? url : `${url.replace(/(\/(search|trace))?\/*$/, '')}/trace/{traceId}`;
@@ -73,6 +79,12 @@ export const PROXY_SETTINGS = {
     doc: '`http/protobuf` or `http/json`.',
   },
   record: { takes: 'FILE', parse: value.path, doc: 'Append spans to this file, as OTLP JSON lines.' },
+  sampleRate: {
+    takes: 'SHARE',
+    parse: sampleRate,
+    default: '1',
+    doc: 'Export this share of ordinary requests. Slow, failed and abandoned ones, and their blockers, are all kept.',
+  },
   ttftTarget: {
     takes: '[MODEL=]DURATION',
     parse: ttftTarget,

@@ -1,9 +1,8 @@
-import { ExportResultCode } from '@opentelemetry/core';
-import type { ReadableSpan, SpanExporter } from '@opentelemetry/sdk-trace-base';
+import { type Exporter, type SpanData, untraced } from '../spans.ts';
 
 /** Spans that are exported or dropped together. */
 export interface Group {
-  spans: ReadableSpan[];
+  spans: SpanData[];
   isRequest: boolean;
   /** Slow or failed. A full queue drops these last. */
   notable: boolean;
@@ -28,6 +27,8 @@ export interface QueueOptions {
 const BATCH_SPANS = 64;
 const BATCH_DELAY_MS = 200;
 const MAX_BACKOFF_MS = 5000;
+/** Of the queue and of each batch, what other spans may claim however many requests wait. */
+const OTHERS_SHARE = 0.25;
 
 /** The exporter threw, as it does on a span that it cannot encode. */
 class Unexportable extends Error {}
@@ -41,18 +42,20 @@ export class ExportQueue {
     failedExports: 0,
     queuedSpans: 0,
   };
-  readonly #exporter: SpanExporter;
+  readonly #exporter: Exporter;
   readonly #options: Required<QueueOptions>;
   readonly #onResult: (error: Error | undefined) => void;
   readonly #notable: Group[] = [];
   readonly #ordinary: Group[] = [];
+  readonly #others: Group[] = [];
+  #otherSpans = 0;
   #timer: NodeJS.Timeout | undefined;
   #timerMs = 0;
   #exporting: Promise<boolean> | undefined;
   #backoffMs = 0;
   #closed = false;
 
-  constructor(exporter: SpanExporter, options: QueueOptions, onResult: (error: Error | undefined) => void) {
+  constructor(exporter: Exporter, options: QueueOptions, onResult: (error: Error | undefined) => void) {
     this.#exporter = exporter;
     this.#options = {
       maxQueuedSpans: options.maxQueuedSpans ?? 32_768,
@@ -64,8 +67,10 @@ export class ExportQueue {
   add(group: Group): void {
     this.#queueOf(group).push(group);
     this.counts.queuedSpans += group.spans.length;
+    if (!group.isRequest) this.#otherSpans += group.spans.length;
     while (this.counts.queuedSpans > (this.#closed ? 0 : this.#options.maxQueuedSpans)) {
-      const oldest = this.#ordinary.shift() ?? this.#notable.shift();
+      const surplus = this.#otherSpans > this.#options.maxQueuedSpans * OTHERS_SHARE ? this.#others.shift() : undefined;
+      const oldest = surplus ?? this.#ordinary.shift() ?? this.#notable.shift() ?? this.#others.shift();
       if (!oldest) break;
       this.#remove([oldest], 'dropped');
     }
@@ -74,15 +79,20 @@ export class ExportQueue {
 
   /** Exports until the queue is empty or an export fails. */
   async flush(): Promise<void> {
-    while (this.counts.queuedSpans > 0 && (await this.#exportBatch()));
+    await this.#drain();
+    if (this.#backoffMs === 0) await this.#exporter.forceFlush?.();
   }
 
   async shutdown(): Promise<void> {
-    await this.flush();
+    await this.#drain();
     this.#closed = true;
     clearTimeout(this.#timer);
-    this.#remove([...this.#notable.splice(0), ...this.#ordinary.splice(0)], 'dropped');
+    this.#remove([...this.#notable.splice(0), ...this.#ordinary.splice(0), ...this.#others.splice(0)], 'dropped');
     if (this.#backoffMs === 0) await this.#exporter.shutdown();
+  }
+
+  async #drain(): Promise<void> {
+    while (this.counts.queuedSpans > 0 && (await this.#exportBatch()));
   }
 
   #schedule(): void {
@@ -108,7 +118,8 @@ export class ExportQueue {
   #takeBatch(): Group[] {
     const batch: Group[] = [];
     for (let spans = 0; spans < BATCH_SPANS; ) {
-      const group = this.#notable.shift() ?? this.#ordinary.shift();
+      const owed = spans < BATCH_SPANS * OTHERS_SHARE ? this.#others.shift() : undefined;
+      const group = owed ?? this.#notable.shift() ?? this.#ordinary.shift() ?? this.#others.shift();
       if (!group) break;
       batch.push(group);
       spans += group.spans.length;
@@ -129,13 +140,21 @@ export class ExportQueue {
     return !again;
   }
 
-  #export(spans: ReadableSpan[]): Promise<Error | undefined> {
+  #export(spans: SpanData[]): Promise<Error | undefined> {
     let timer: NodeJS.Timeout;
-    return new Promise<Error | undefined>((resolve) => {
+    return new Promise<Error | undefined>((resolve, reject) => {
       timer = setTimeout(resolve, this.#options.exportTimeoutMs, new Error('no answer')).unref();
-      this.#exporter.export(spans, ({ code, error }) =>
-        resolve(code === ExportResultCode.SUCCESS ? undefined : (error ?? new Error('export failed'))),
-      );
+      const send = (): void =>
+        this.#exporter.export(spans, ({ code, error }) =>
+          resolve(code === 0 ? undefined : (error ?? new Error('export failed'))),
+        );
+      // A resource detector may still be at work, and an exporter would leave its attributes out.
+      const pending = spans.find(({ resource }) => resource?.asyncAttributesPending)?.resource;
+      if (pending)
+        Promise.resolve(pending.waitForAsyncAttributes?.())
+          .then(() => untraced(send))
+          .catch(reject);
+      else untraced(send);
     })
       .catch((thrown: unknown) => new Unexportable(thrown instanceof Error ? thrown.message : 'export failed'))
       .finally(() => clearTimeout(timer));
@@ -145,16 +164,18 @@ export class ExportQueue {
     for (const { spans, isRequest } of groups) {
       this.counts.queuedSpans -= spans.length;
       if (isRequest) this.counts[`${fate}Requests`]++;
-      else if (fate === 'dropped') this.counts.droppedOtherSpans += spans.length;
+      else this.#otherSpans -= spans.length;
+      if (!isRequest && fate === 'dropped') this.counts.droppedOtherSpans += spans.length;
     }
   }
 
   #queueOf(group: Group): Group[] {
+    if (!group.isRequest) return this.#others;
     return group.notable ? this.#notable : this.#ordinary;
   }
 }
 
 /** The fault lies in this very batch, so sending it again would block those behind it for ever. */
 function isRefusal(error: Error): boolean {
-  return error instanceof Unexportable || ('code' in error && [400, 413, 422, 500].includes(error.code as number));
+  return error instanceof Unexportable || [400, 413, 422, 500].includes((error as { code?: number }).code ?? 0);
 }

@@ -1,61 +1,80 @@
-import { type HrTime, type Link, SpanKind, SpanStatusCode, TraceFlags } from '@opentelemetry/api';
-import { addHrTimes, hrTimeDuration, millisToHrTime } from '@opentelemetry/core';
-import { RandomIdGenerator, type ReadableSpan } from '@opentelemetry/sdk-trace-base';
-import { describePhase, describeRequest, type Report, type SpanAttributes } from '@tokenwait/core';
+import { randomBytes } from 'node:crypto';
+import { type Attributes, type HrTime, type Link, SpanKind, SpanStatusCode, TraceFlags } from '@opentelemetry/api';
+import { describePhase, expandEngineSpan, type Report, type SpanAttributes } from '@tokenwait/core';
+import { after, amended, later, type SpanData, secondsBetween } from '../spans.ts';
 
-const ids = new RandomIdGenerator();
+export interface Measured {
+  report: Report;
+  /** The one reading of the wall clock. All else is an offset, so a clock step bends nothing. */
+  startTime: HrTime;
+  attributes: SpanAttributes;
+  failed: boolean;
+  ownsSpan: boolean;
+}
 
 /** The request span with what its report adds, and then its phases. */
-export function requestSpans(span: ReadableSpan, report: Report): [ReadableSpan, ...ReadableSpan[]] {
-  const { record } = report;
-  // The span's start is the one reading of the wall clock. All else is an offset, so a clock step bends nothing.
-  const timeOf = (at: number): HrTime => addHrTimes(span.startTime, millisToHrTime((at - record.startedAt) * 1000));
-  const shared = (from: number, to: number) => {
-    const [startTime, endTime] = [timeOf(from), timeOf(to)];
-    const { resource, instrumentationScope } = span;
-    return {
-      startTime,
-      endTime,
-      duration: hrTimeDuration(startTime, endTime),
-      ended: true,
-      resource,
-      instrumentationScope,
-    };
-  };
-  const context = span.spanContext();
-
-  const request: ReadableSpan = {
-    ...shared(record.startedAt, record.endedAt),
-    name: span.name,
-    kind: span.kind,
-    spanContext: () => context,
-    parentSpanContext: span.parentSpanContext,
-    status: span.status,
-    attributes: { ...span.attributes, ...describeRequest(report) },
+export function requestSpans(span: SpanData, measured: Measured, weight: number | undefined): SpanData[] {
+  const { report, startTime, attributes, failed, ownsSpan } = measured;
+  const timeOf = (at: number): HrTime => after(startTime, at - report.record.startedAt);
+  const endTime = timeOf(report.record.endedAt);
+  const request = amended(span, {
+    // The application's own span keeps its end, unless that would leave some of its phases outside it.
+    endTime: ownsSpan || !span.ended ? endTime : later(endTime, span.endTime),
+    status: failed && span.status.code === SpanStatusCode.UNSET ? { code: SpanStatusCode.ERROR } : span.status,
+    attributes: weight === undefined ? attributes : { ...attributes, 'tokenwait.sample_weight': weight },
     links: [...span.links, ...linksOf(report)],
-    events: span.events,
-    droppedAttributesCount: span.droppedAttributesCount,
-    droppedEventsCount: span.droppedEventsCount,
-    droppedLinksCount: span.droppedLinksCount,
-  };
-  const phases = report.phases.map((phase): ReadableSpan => {
-    const own = { traceId: context.traceId, spanId: ids.generateSpanId(), traceFlags: TraceFlags.SAMPLED };
-    return {
-      ...shared(phase.from, phase.to),
-      name: phase.name,
-      kind: SpanKind.INTERNAL,
-      spanContext: () => own,
-      parentSpanContext: context,
-      status: { code: SpanStatusCode.UNSET },
-      attributes: describePhase(report, phase),
-      links: [],
-      events: [],
-      droppedAttributesCount: 0,
-      droppedEventsCount: 0,
-      droppedLinksCount: 0,
-    };
   });
+  const ids = randomBytes(8 * report.phases.length);
+  const phases = report.phases.map((phase, index) =>
+    childOf(span, ids.toString('hex', 8 * index, 8 * index + 8), {
+      name: phase.name,
+      startTime: timeOf(phase.from),
+      endTime: timeOf(phase.to),
+      attributes: describePhase(report, phase),
+    }),
+  );
   return [request, ...phases];
+}
+
+/** A span that carries vLLM's `gen_ai.latency.*` numbers, and then its phases. Any other span comes back as it is. */
+export function expandedSpans(span: SpanData): SpanData[] {
+  const { attributes, startTime, endTime } = span;
+  if (attributes['gen_ai.latency.time_in_queue'] === undefined) return [span];
+  const duration = secondsBetween(startTime, endTime);
+  const expansion = expandEngineSpan({ spanId: span.spanContext().spanId, duration, attributes });
+  if ('skipped' in expansion) return [span];
+  return [
+    amended(span, { attributes: { ...attributes, ...expansion.attributes } }),
+    ...expansion.children.map(({ spanId, name, from, to, attributes: own }) =>
+      childOf(span, spanId, {
+        name,
+        startTime: after(startTime, from),
+        endTime: after(startTime, to),
+        attributes: own,
+      }),
+    ),
+  ];
+}
+
+function childOf(
+  parent: SpanData,
+  spanId: string,
+  fields: { name: string; startTime: HrTime; endTime: HrTime; attributes: Attributes },
+): SpanData {
+  const parentSpanContext = parent.spanContext();
+  const own = { traceId: parentSpanContext.traceId, spanId, traceFlags: TraceFlags.SAMPLED };
+  return amended(parent, {
+    ...fields,
+    kind: SpanKind.INTERNAL,
+    spanContext: () => own,
+    parentSpanContext,
+    status: { code: SpanStatusCode.UNSET },
+    links: [],
+    events: [],
+    droppedAttributesCount: 0,
+    droppedEventsCount: 0,
+    droppedLinksCount: 0,
+  });
 }
 
 function linksOf({ verdict, decode }: Report): Link[] {

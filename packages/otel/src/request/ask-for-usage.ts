@@ -2,6 +2,13 @@ import { documentStart, members, type Range } from '../json-walk.ts';
 import { asObject } from '../untrusted.ts';
 import { field, type RequestBody } from './request-body.ts';
 
+const DIGESTS = ['content-digest', 'content-md5', 'digest', 'x-amz-content-sha256'];
+
+/** A body that one of these headers vouches for must not be edited. */
+export function hasDigest(headers: Record<string, unknown> = {}): boolean {
+  return DIGESTS.some((name) => headers[name]);
+}
+
 /**
  * The body in pieces, with `stream_options.include_usage` spliced in: vLLM's timings come only in the usage event.
  * Returns nothing where the client asks for it already, or where asking could change anything else.

@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { askForUsage, type Ending, indexBody, inferenceRoute } from '@tokenwait/otel';
+import { type Ending, inferenceRoute } from '@tokenwait/otel';
 import type { ProxyOptions } from '../options.ts';
 import { type ErrorCode, endingOf, sendError } from './errors.ts';
 import { headOf, nextHop, type RawHeaders } from './headers.ts';
@@ -17,9 +17,6 @@ export interface ExchangeContext {
   budget: BodyBudget;
   onFinished(exchange: Exchange): void;
 }
-
-/** A body that one of these vouches for must not be edited. */
-const DIGESTS = ['content-digest', 'content-md5', 'digest', 'x-amz-content-sha256'];
 
 /** One request and its reply. Every way that it can end leads to `#finish`, once. */
 export class Exchange {
@@ -52,7 +49,7 @@ export class Exchange {
     if (upload.announcedTooLarge) this.fail('body_too_large');
     else if (!upload.exists) this.#send({ upgrade }, {}, false);
     else if (route && !/^multipart\//i.test(request.headers['content-type'] ?? '')) {
-      upload.hold((bytes) => this.#sendWhole(bytes, route.dialect === 'chat' || route.dialect === 'completions'));
+      upload.hold((bytes) => this.#sendWhole(bytes));
     } else this.#send({ body: upload }, {}, false);
   }
 
@@ -69,15 +66,11 @@ export class Exchange {
     else sendError(this.#response, code);
   }
 
-  #sendWhole(bytes: Buffer, hasUsageOption: boolean): void {
-    const body = indexBody(bytes);
-    this.#traced?.span.setAttribute('http.request.body.size', bytes.length);
-    if (body) this.#traced?.observation.requestBody(body);
-    const editable =
-      hasUsageOption && this.#context.options.injectUsage && !DIGESTS.some((name) => this.#request.headers[name]);
-    const edited = body && editable ? askForUsage(body) : undefined;
+  #sendWhole(bytes: Buffer): void {
+    const { injectUsage } = this.#context.options;
+    const body = this.#traced?.observation.requestBody(bytes, { injectUsage, headers: this.#request.headers }) ?? bytes;
     // undici sets the length.
-    this.#send({ body: edited ?? [bytes] }, { 'content-length': undefined }, edited !== undefined);
+    this.#send({ body }, { 'content-length': undefined }, body !== bytes);
   }
 
   #send(content: Pick<Outgoing, 'body' | 'upgrade'>, changes: Record<string, undefined>, askedForUsage: boolean): void {

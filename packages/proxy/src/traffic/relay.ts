@@ -1,7 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import type { Transform } from 'node:stream';
 import { createBrotliDecompress, createUnzip } from 'node:zlib';
-import { isEventStream, now, type Observation, UsageHider } from '@tokenwait/otel';
+import type { Observation } from '@tokenwait/otel';
 import type { ErrorCode } from './errors.ts';
 import { nextHop } from './headers.ts';
 import type { ReplyHead } from './send.ts';
@@ -25,7 +25,6 @@ export class Relay {
   readonly #response: ServerResponse;
   readonly #options: RelayOptions;
   readonly #flow: ReplyHead['flow'];
-  readonly #hider: UsageHider | undefined;
   readonly #inflater: Transform | undefined;
   readonly #hasLength: boolean;
   #stall: NodeJS.Timeout | undefined;
@@ -35,14 +34,14 @@ export class Relay {
     this.#options = options;
     const contentType = head.header('content-type');
     const encoding = head.header('content-encoding')?.toLowerCase() ?? 'identity';
-    const hides = options.askedForUsage && isEventStream(contentType);
+    const streamed = /^\s*text\/event-stream/i.test(contentType ?? '');
+    const hides = options.askedForUsage && streamed;
     // We ask for no compression. If it comes anyway, our usage event can only be taken out of the inflated stream.
     const inflater = hides ? INFLATERS.get(encoding)?.() : undefined;
     const readable = encoding === 'identity' || inflater !== undefined;
     this.#inflater = inflater;
-    this.#hider = hides && readable ? new UsageHider() : undefined;
     this.#flow = inflater ?? head.flow;
-    this.#hasLength = !this.#hider && head.header('content-length') !== undefined;
+    this.#hasLength = !(hides && readable) && head.header('content-length') !== undefined;
     inflater?.on('data', (chunk: Buffer) => this.#deliver(chunk));
     inflater?.on('drain', () => head.flow.resume());
     inflater?.on('error', () => options.onFailure('upstream_failed'));
@@ -51,9 +50,9 @@ export class Relay {
       : (chunk) => this.#deliver(chunk);
 
     const changes: Record<string, string | undefined> = {};
-    if (this.#hider) changes['content-length'] = undefined;
+    if (hides && readable) changes['content-length'] = undefined;
     if (inflater) changes['content-encoding'] = undefined;
-    if (isEventStream(contentType)) {
+    if (streamed) {
       changes['x-accel-buffering'] = 'no';
       if (!head.header('cache-control')) changes['cache-control'] = 'no-cache';
     }
@@ -61,7 +60,7 @@ export class Relay {
     const [location, base] = [head.header('location'), head.upstream.replica.url.origin + head.upstream.basePath];
     if (location?.startsWith(`${base}/`)) changes.location = location.slice(base.length).replace(/^[/\\]+/, '/');
 
-    options.observation?.responseHead({ status: head.status, contentType, readable });
+    options.observation?.responseHead({ status: head.status, contentType, compressed: !readable });
     // undici decodes the reason phrase as UTF-8, and Node throws on what that can give.
     const reason = /^[ -~]+$/.test(head.statusText ?? '') ? head.statusText : undefined;
     response.writeHead(head.status, reason, nextHop(head.raw, changes));
@@ -73,7 +72,7 @@ export class Relay {
 
   end(onEnded: () => void): void {
     const finish = (): void => {
-      this.#response.end(this.#hider?.flush());
+      this.#response.end(this.#options.observation?.responseRest());
       onEnded();
     };
     if (this.#inflater) this.#inflater.once('end', finish).end();
@@ -88,7 +87,7 @@ export class Relay {
     // Without a length or chunks, as in HTTP/1.0, only a reset differs from an ordinary end.
     const close = (): unknown =>
       response.chunkedEncoding || this.#hasLength ? socket.destroy() : socket.resetAndDestroy();
-    response.write(this.#hider?.flush() ?? '', close);
+    response.write(this.#options.observation?.responseRest() ?? '', close);
   }
 
   dispose(): void {
@@ -97,10 +96,8 @@ export class Relay {
   }
 
   #deliver(chunk: Buffer): void {
-    const at = now();
-    const bytes = this.#hider ? this.#hider.push(chunk) : chunk;
+    const bytes = this.#options.observation?.responseData(chunk) ?? chunk;
     const hasRoom = bytes.length === 0 || this.#response.write(bytes);
-    this.#options.observation?.responseData(chunk, at);
     if (!hasRoom && !this.#stall) this.#waitForClient();
   }
 

@@ -35,7 +35,7 @@ export function traceRequest(
   const tenant = tenantHeader === undefined ? undefined : request.headers[tenantHeader]?.toString();
   return {
     span,
-    observation: processor.observe(span, route, tenant),
+    observation: processor.observe(span, { path: route.path, tenant, ownsSpan: true }),
     headers: {
       // Always sampled: with `00`, vLLM would keep its own span, and its timings, to itself.
       traceparent: `00-${traceId}-${spanId}-01`,

@@ -9,7 +9,7 @@ export interface Outgoing {
   method: string;
   target: string;
   headers: RawHeaders;
-  body?: Buffer[] | Upload;
+  body?: Buffer | Upload;
   upgrade?: string;
 }
 
@@ -82,7 +82,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
           // These may state the length of a body that they do not have, which undici takes for a cut.
           if (bodiless) return listener.onEnd();
           const code = errorCodeOf(error, readBefore !== undefined);
-          const resendable = Array.isArray(body) || !body?.touched;
+          const resendable = Buffer.isBuffer(body) || !body?.touched;
           const stale =
             code === 'upstream_failed' && connection.uses > 1 && connection.socket?.bytesRead === readBefore;
           if (resendable && stale && !retried) {
@@ -112,7 +112,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
 }
 
 function sourceOf(body: Outgoing['body']): Dispatcher.DispatchOptions['body'] {
-  if (Array.isArray(body)) return body.length === 1 ? body[0] : Buffer.concat(body);
+  if (Buffer.isBuffer(body)) return body;
   // undici takes async iterables, though its types leave them out.
   return body?.passThrough() as Dispatcher.DispatchOptions['body'];
 }

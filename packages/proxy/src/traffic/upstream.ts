@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { now, type Replica } from '@tokenwait/otel';
+import type { Replica } from '@tokenwait/otel';
 import { buildConnector, Client } from 'undici';
 import type { ProxyOptions } from '../options.ts';
 import { systemCodeOf } from './errors.ts';
@@ -7,7 +7,7 @@ import { systemCodeOf } from './errors.ts';
 /** vLLM closes a connection that has been idle for 5 s. */
 const KEEP_ALIVE_MS = 3000;
 /** A refusal costs a request nothing, but a connection that hangs costs it the whole connect timeout. */
-const SECONDS_SKIPPED_AFTER_HANG = 30;
+const SKIP_AFTER_HANG_MS = 30_000;
 
 export interface Connection {
   client: Client;
@@ -70,7 +70,7 @@ export class Upstream {
 
   #note(error: Error | null): void {
     const failure = error ? systemCodeOf(error) : undefined;
-    this.skipUntil = failure === 'UND_ERR_CONNECT_TIMEOUT' ? now() + SECONDS_SKIPPED_AFTER_HANG : 0;
+    this.skipUntil = failure === 'UND_ERR_CONNECT_TIMEOUT' ? performance.now() + SKIP_AFTER_HANG_MS : 0;
     if (failure === this.#failure) return;
     this.#failure = failure;
     const hint = /CERT|SIGNATURE/.test(failure ?? '') ? '. For a private authority, set --upstream-ca' : '';
@@ -92,7 +92,7 @@ export class Rotation {
   next(tried: ReadonlySet<Upstream>): Upstream | undefined {
     const all = this.#upstreams;
     const untried = [...all.slice(this.#turn), ...all.slice(0, this.#turn)].filter((upstream) => !tried.has(upstream));
-    const chosen = untried.find((upstream) => upstream.skipUntil <= now()) ?? untried[0];
+    const chosen = untried.find((upstream) => upstream.skipUntil <= performance.now()) ?? untried[0];
     if (chosen) this.#turn = (all.indexOf(chosen) + 1) % all.length;
     return chosen;
   }

@@ -1,0 +1,87 @@
+import type { TrackerEvent } from '@tokenwait/core';
+import { parseGpuSelector, type SourceStatus, type Watch, watchGpu, watchScheduler } from '@tokenwait/signals';
+import { Replica, type ReplicaOptions } from './replica.ts';
+import { untraced } from './spans.ts';
+
+interface Listener {
+  now(): number;
+  emit(event: TrackerEvent): void;
+  guard(work: () => void): boolean;
+  onStatus(subject: string, status: SourceStatus): void;
+}
+
+/** The prefix index has a bit for each. */
+const MAX_REPLICAS = 32;
+
+/** The inference servers, and the reading of their scheduler and GPU state. */
+export class Replicas {
+  readonly all: Replica[] = [];
+  readonly #listener: Listener;
+  readonly #watches: Watch[] = [];
+  #stopped = false;
+
+  constructor(listener: Listener) {
+    this.#listener = listener;
+  }
+
+  add(server: string | URL | ReplicaOptions): Replica {
+    const options: Partial<ReplicaOptions> =
+      typeof server === 'string' || server instanceof URL ? { url: server } : { ...server };
+    const url = httpUrl(options.url, "A replica's url");
+    url.pathname = url.pathname.replace(/(\/v1)?\/*$/, '');
+    const {
+      name = url.host + url.pathname.replace(/\/$/, ''),
+      headers,
+      ca,
+      scrapeIntervalMs: intervalMs,
+      gpu,
+    } = options;
+    const source = gpu && (gpu.source === 'nvidia-smi' ? 'nvidia-smi' : httpUrl(gpu.source, 'gpu.source'));
+    const select = typeof gpu?.select === 'string' ? parseGpuSelector(gpu.select) : gpu?.select;
+    if (intervalMs !== undefined && !(intervalMs >= 1 && intervalMs < 2 ** 31)) {
+      throw new TypeError('tokenwait: scrapeIntervalMs must be a number from 1 to 2^31.');
+    }
+    if (this.all.some((each) => each.name === name)) throw new TypeError(`tokenwait: two replicas are named ${name}.`);
+    if (this.all.length === MAX_REPLICAS) throw new RangeError(`tokenwait: the limit is ${MAX_REPLICAS} replicas.`);
+
+    const replica = new Replica(name, url, this.all.length);
+    this.all.push(replica);
+    const { now, emit, guard, onStatus } = this.#listener;
+    const start = (): void => {
+      if (this.#stopped) return;
+      this.#watches.push(
+        watchScheduler({
+          ...{ url, headers, ca, intervalMs, now },
+          onStatus: (status) => onStatus(`${name} scheduler`, status),
+          onSample: (sample) => {
+            replica.isVllm = true;
+            emit({ type: 'scheduler', replica: name, sample });
+          },
+        }),
+      );
+      if (!source) return;
+      this.#watches.push(
+        watchGpu({
+          ...{ source, select, now },
+          onStatus: (status) => onStatus(`${name} GPU`, status),
+          onSample: (sample) => emit({ type: 'gpu', replica: name, sample }),
+        }),
+      );
+    };
+    // Only once the application has set up its SDK, since `untraced` needs its context manager.
+    setImmediate(() => guard(() => untraced(start))).unref();
+    return replica;
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    for (const watch of this.#watches) watch.stop();
+  }
+}
+
+/** The message leaves the value out: a URL can hold a secret. */
+function httpUrl(given: URL | string | undefined, subject: string): URL {
+  const url = URL.canParse(String(given)) ? new URL(String(given)) : undefined;
+  if (url?.protocol === 'http:' || url?.protocol === 'https:') return url;
+  throw new TypeError(`tokenwait: ${subject} must be an http or https URL, as in http://127.0.0.1:8000.`);
+}
