@@ -84,6 +84,16 @@ describe.each(settings)('on %s', (_name, card, options) => {
     expect(slow.at(-1)['tokenwait.evidence']).toMatch(/Steps took (2\.9|3\.0|3\.1) times as long as they did before/);
   });
 
+  test('an engine that slows down until every step holds a prefill is still slow_engine', () => {
+    const tokens = Math.round((2 * card.step) / card.perToken);
+    const steady = many(400, (index) => ({ at: index * card.step * 10, tokens: tokens + (index % 7) * 9, output: 12 }));
+    const onset = 150 * card.step * 10;
+    const simulated = simulate(card, steady, { ...options, slowdown: (at) => (at > onset ? 6 : 1) });
+    const { slow } = track(simulated, { ttftTarget: 15 * card.step });
+    expect(slow.length).toBeGreaterThan(200);
+    expect(shareWith(slow, CAUSE, 'slow_engine')).toBeGreaterThan(0.95);
+  });
+
   test('steps that lengthen with load are not a slow engine', () => {
     const heavy = { ...card, perSequence: (3 * card.step) / slots };
     const ramp = many(slots - 2, (index) => ({

@@ -31,15 +31,23 @@ export class PrefillCostLearner {
   readonly #samples = new Map<number, PrefillSample[]>();
   #fit: PrefillCost | undefined;
   #unfitted = 0;
+  #mostTokens = 0;
 
   add(sample: PrefillSample): void {
     const tokens = sum(sample.sizes.map((size) => size.tokens));
     if (tokens <= 0 || sample.seconds <= 0) return;
+    this.#mostTokens = Math.max(this.#mostTokens, tokens);
     const octave = Math.round(Math.log2(tokens));
     const kept = this.#samples.get(octave) ?? [];
     this.#samples.set(octave, [...kept.slice(1 - SAMPLES_PER_OCTAVE), sample]);
     // A size that is still rare is news. More of a common one can wait.
     this.#unfitted += kept.length < SAMPLES_PER_OCTAVE ? SAMPLES_PER_OCTAVE : 1;
+  }
+
+  /** The seconds for an uncached prompt, unless it is so much larger than any sample that they would be a guess. */
+  withinReach(tokens: number): number | undefined {
+    const { cost } = this;
+    return cost && tokens <= 4 * this.#mostTokens ? prefillSeconds(cost, { tokens, cached: 0 }) : undefined;
   }
 
   get cost(): PrefillCost | undefined {

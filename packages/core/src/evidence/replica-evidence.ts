@@ -39,7 +39,11 @@ export class ReplicaEvidence {
   readonly #open = new OpenRequests();
   readonly #gauges = new GaugeWatch();
   readonly #stall = new StallWatch();
-  readonly #log = new StepLog({ mayHavePrefill: () => this.#mayHavePrefill(), load: () => this.#load() });
+  readonly #log = new StepLog({
+    mayHavePrefill: () => this.#mayHavePrefill(),
+    load: () => this.#load(),
+    begunPrefill: () => this.#begunPrefill(),
+  });
   readonly #ratios = new Recent(64);
   readonly #stepsToFirstToken = new Recent(64);
   readonly #onNews: (news: ReplicaNews) => void;
@@ -100,6 +104,7 @@ export class ReplicaEvidence {
       if (headersCameLate(request.arrivedAt, at)) request.arrivedAt = request.sentAt;
       this.#open.waitingStreams.delete(request);
       this.#open.decoding.add(request);
+      this.#log.busy.prefillEnded(this.#healthyPrefill(request));
       this.#closeWait(request);
       if (request.arrivedInStep !== undefined && step.from !== undefined) {
         this.#stepsToFirstToken.add(this.#log.count - request.arrivedInStep);
@@ -156,6 +161,8 @@ export class ReplicaEvidence {
     // A long prefill makes no token, but each of its steps takes more KV blocks.
     if (last && (generationTokensTotal !== last.generationTokensTotal || kvCacheUsage !== last.kvCacheUsage))
       this.#progress(at);
+    // Computing a preempted request again is work that we do not see.
+    if (sample.preemptionsTotal !== last?.preemptionsTotal) this.#log.busy.prefillEnded(Number.POSITIVE_INFINITY);
     const lastStepAt = this.#log.steps.last?.at ?? at;
     const gaugesSetAt = at - lastStepAt < FRESH ? lastStepAt : (last?.at ?? at);
     const kind = this.#gauges.add(sample, this.#open.ours(at, gaugesSetAt, this.#tokensPerByte));
@@ -250,6 +257,22 @@ export class ReplicaEvidence {
     if (!sample?.running) return load;
     const held = (sample.kvCacheUsage ?? 0) * (sample.kvCacheTokens ?? 0);
     return { sequences: sample.running, contextTokens: held || load.contextTokens };
+  }
+
+  #healthyPrefill(request: Followed): number {
+    const tokens = request.prompt?.opaque ? undefined : promptTokens(request, this.#tokensPerByte);
+    return (tokens === undefined ? undefined : this.prefillCost.withinReach(tokens)) ?? Number.POSITIVE_INFINITY;
+  }
+
+  #begunPrefill(): number {
+    const { waitingStreams, decoding, unstreamed } = this.#open;
+    if (unstreamed.size > 0 || this.#gauges.unseenTraffic(this.#now)) return Number.POSITIVE_INFINITY;
+    let [begun, seconds] = [Math.max(1, (this.#freshSample()?.running ?? Number.POSITIVE_INFINITY) - decoding.size), 0];
+    for (const request of waitingStreams) {
+      if (begun-- === 0) break;
+      seconds += this.#healthyPrefill(request);
+    }
+    return seconds;
   }
 
   #closeWait(request: Followed): void {

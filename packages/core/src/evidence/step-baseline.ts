@@ -20,7 +20,8 @@ const SETTLED = 32;
 /** An engine's usual step time at each load, in half-octave buckets, and how far it is from that now. */
 export class StepBaseline {
   readonly #entries = new Map<string, Entry>();
-  #ratio = 1;
+  /** The slowdown as last found. */
+  ratio = 1;
 
   /** Takes the step time at a load, and returns the slowdown. */
   add(step: number, load: Load): number {
@@ -29,9 +30,9 @@ export class StepBaseline {
     const most = this.#atMost(load) ?? step;
     const least = Math.min(most, highest(lighter.map((entry) => entry.step)) ?? 0);
     // At a load never seen, the past gives only a range. The slowdown then stays what it was, if that fits.
-    this.#ratio = clamp(Math.max(1, this.#ratio), step / most, step / least);
-    if (this.#ratio < STILL_USUAL) this.#learn(step, load);
-    return this.#ratio >= CLEARLY_SLOWER ? this.#ratio : 1;
+    this.ratio = clamp(Math.max(1, this.ratio), step / most, step / least);
+    if (this.ratio < STILL_USUAL) this.#learn(step, load);
+    return this.ratio >= CLEARLY_SLOWER ? this.ratio : 1;
   }
 
   /** How many times as long our usual steps are as `other`'s, at loads that both have seen. */

@@ -1,5 +1,6 @@
 import { median } from '../numbers.ts';
 import { Series } from '../series.ts';
+import { BusyStretch } from './busy-stretch.ts';
 import type { Pace, Step } from './evidence.ts';
 import { Recent } from './recent.ts';
 import { type Load, StepBaseline } from './step-baseline.ts';
@@ -17,10 +18,14 @@ export interface StepContext {
   /** Whether a prefill can have been in a step that ends now. */
   mayHavePrefill(): boolean;
   load(): Load;
+  /** The most that a healthy engine can have spent on prefills that have not ended. Infinite where we cannot say. */
+  begunPrefill(): number;
 }
 
 /** A step up to this much longer than the ones before it holds no prefill worth the name. */
 export const SHORT_STEP = 1.3;
+/** Work against time rests on the cost model, so it takes more to be believed than a step time does. */
+const SLOWER_UNDER_LOAD = 1.8;
 const STEPS_PER_PACE = 5;
 /** Chunks of one step come closer together than this, and steps do not. */
 const LEAST_STEP = 0.002;
@@ -29,6 +34,7 @@ const LEAST_STEP = 0.002;
 export class StepLog {
   readonly steps = new Series<Step>(32_768);
   readonly paces = new Series<Pace>(8192);
+  readonly busy = new BusyStretch();
   baseline = new StepBaseline();
   /** Steps so far. */
   count = 0;
@@ -78,16 +84,30 @@ export class StepLog {
   #begin(at: number): void {
     const last = this.steps.last;
     if (last?.from !== undefined && this.#open) this.#close({ from: last.from, at: last.at }, this.#open);
-    else this.#short = []; // A pace does not span a pause.
+    else {
+      // A pace does not span a pause.
+      this.#short = [];
+      this.busy.reset();
+    }
     this.#open = { mayHavePrefill: this.#context.mayHavePrefill(), hasFirstToken: false, previousAt: last?.at };
     this.steps.add({ at });
     this.count++;
+  }
+
+  #checkBusy(step: Required<Step>): void {
+    const usual = this.paces.last;
+    const pace = usual && this.busy.stepEnded(step, usual, SLOWER_UNDER_LOAD, () => this.#context.begunPrefill());
+    if (!pace) return;
+    this.paces.add(pace);
+    this.baseline.ratio = pace.slowdown;
+    this.#short = [];
   }
 
   #close(
     step: Required<Step>,
     { mayHavePrefill, hasFirstToken }: { mayHavePrefill: boolean; hasFirstToken: boolean },
   ): void {
+    this.#checkBusy(step);
     const previous = this.#lastLong;
     this.#lastLong = undefined;
     if (hasFirstToken) return;
@@ -100,6 +120,7 @@ export class StepLog {
       this.#lastLong = seconds;
       return;
     }
+    this.busy.reset();
     if (this.#short.push(step) === Math.ceil(STEPS_PER_PACE / 2)) this.#load = this.#context.load();
     if (this.#short.length < STEPS_PER_PACE || !this.#load) return;
     const short = this.#short.splice(0);
