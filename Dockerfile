@@ -2,7 +2,7 @@
 FROM node:24-slim AS build
 WORKDIR /src
 COPY . .
-RUN npm ci --include=dev && npm run build
+RUN npm ci --include=dev --ignore-scripts && npm run build
 # The bundle holds the workspaces, so it needs only the root's own dependencies.
 RUN rm -rf node_modules && npm ci --omit=dev --workspaces=false --ignore-scripts
 

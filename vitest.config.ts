@@ -1,9 +1,13 @@
+import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 
 export default defineConfig({
   test: {
     projects: [
       {
+        resolve: {
+          alias: { '@tokenwait/otel': fileURLToPath(new URL('packages/otel/src/index.ts', import.meta.url)) },
+        },
         test: {
           name: 'quick',
           include: ['packages/*/src/**/*.test.ts', 'tests/**/*.test.ts'],

@@ -1,10 +1,18 @@
-// Installs and builds, so that `npm test` and `npm run demo` work in a fresh clone.
+// Installs and builds, so that `npm test`, `npm run demo`, `npm pack` and an install from git work in a fresh clone.
 import { execSync } from 'node:child_process';
-import { statSync } from 'node:fs';
+import { existsSync, statSync } from 'node:fs';
 
-const changedAt = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+const at = (path) => new URL(`../${path}`, import.meta.url);
+const changedAt = (path) => statSync(at(path), { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
-if (changedAt('node_modules/.package-lock.json') < changedAt('package-lock.json')) {
-  execSync('npm ci --include=dev', { stdio: 'inherit' });
+if (
+  !existsSync(at('node_modules/tsdown')) ||
+  changedAt('node_modules/.package-lock.json') < changedAt('package-lock.json')
+) {
+  // npm hands its own flags down as variables. These would send the install elsewhere, or cut it short.
+  const misleading = /^npm_config_(global|location|prefix|local_prefix|workspaces?|dry_run|json)$/i;
+  const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !misleading.test(name)));
+  // Without scripts, since this is one. Standard output belongs to the caller: `npm pack` prints its file's name there.
+  execSync('npm ci --include=dev --ignore-scripts', { cwd: at(''), env, stdio: ['ignore', 2, 2] });
 }
-execSync('npm run --silent build', { stdio: 'inherit' });
+await import('./build.mjs');
