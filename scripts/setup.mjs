@@ -5,6 +5,14 @@ import { existsSync, statSync } from 'node:fs';
 const at = (path) => new URL(`../${path}`, import.meta.url);
 const changedAt = (path) => statSync(at(path), { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
+// To build a git URL, npm runs a second install in a temporary clone. That one inherits --global, so it replaces the
+// first one's folder with a link to the clone, which is then deleted.
+const { _PACOTE_NO_PREPARE_: fromGit, npm_config_global: isGlobal, npm_config_install_links: copies } = process.env;
+if (fromGit && isGlobal === 'true' && copies !== 'true') {
+  console.error('npm would leave a broken link. To install tokenwait globally from git, add --install-links.');
+  process.exit(1);
+}
+
 if (
   !existsSync(at('node_modules/tsdown')) ||
   changedAt('node_modules/.package-lock.json') < changedAt('package-lock.json')
