@@ -1,13 +1,15 @@
 import { randomBytes } from 'node:crypto';
 import OpenAI from 'openai';
-import { expect, inject, test } from 'vitest';
+import { beforeAll, expect, inject, test } from 'vitest';
 import { all } from './helpers/clients.ts';
 import { startCollector } from './helpers/collector.ts';
 import { type Jaeger, startJaeger } from './helpers/jaeger.ts';
+import { startNginx } from './helpers/nginx.ts';
 import { freePort } from './helpers/ports.ts';
 import { startProxy } from './helpers/proxy.ts';
 import { MODEL, type Rig, rigAt, startRig } from './helpers/rig.ts';
 import { duringTest, run } from './helpers/tool.ts';
+import { until } from './helpers/until.ts';
 import { newCaller, readWaterfall } from './helpers/waterfall.ts';
 
 const REQUESTS = 12;
@@ -27,9 +29,29 @@ async function serve(replica: string, rig: Rig, otlpUrl: string, jaeger: Jaeger)
   for (const caller of callers) await readWaterfall(jaeger, caller, 0);
 }
 
+const ports = { port: await freePort(), gpuPort: await freePort(), spanPort: await freePort() };
+beforeAll(async () => (await startRig(ports)).stop);
+
+test('the proxy says once that its upstream is a load balancer over two servers, and names no blocker', async () => {
+  const nginx = duringTest(await startNginx([inject('rig').url, rigAt(ports).url]));
+  const proxy = duringTest(await startProxy(['--upstream', nginx.url]));
+  const openai = new OpenAI({ baseURL: `${proxy.url}/v1`, apiKey: 'unused', maxRetries: 0 });
+  const complete = async (bytes: number) => {
+    const prompt = randomBytes(bytes).toString('hex');
+    await all(await openai.completions.create({ model: MODEL, prompt, max_tokens: 20, stream: true }));
+  };
+  const findings = (): string[] => proxy.output().match(/^.*several servers.*$/gm) ?? [];
+
+  await until('the proxy to notice several servers', () => complete(100).then(() => findings().length > 0));
+  await Promise.all([8000, 8000, 100, 100, 100, 100].map(complete));
+  await proxy.stop();
+
+  expect(findings()).toHaveLength(1);
+  expect(proxy.output()).toMatch(/^slow: /m);
+  expect(proxy.output()).not.toMatch(/Blocker:/);
+});
+
 test('over two replicas, each with its own proxy, explain --by replica names the slow one', async () => {
-  const ports = { port: await freePort(), gpuPort: await freePort(), spanPort: await freePort() };
-  duringTest(await startRig(ports));
   // Slow before its proxy starts, so that only a sibling can show it up.
   const slowdown = await fetch(`http://127.0.0.1:${ports.gpuPort}/slowdown?factor=5`, { method: 'POST' });
   expect(slowdown.ok).toBe(true);

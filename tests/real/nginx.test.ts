@@ -1,11 +1,9 @@
 import { once } from 'node:events';
 import { createServer, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { playTraffic, startEngine } from '@tokenwait/sim';
 import { expect, onTestFinished, test } from 'vitest';
 import { startNginx } from './helpers/nginx.ts';
 import { startProxy } from './helpers/proxy.ts';
-import { until } from './helpers/until.ts';
 
 test('nginx with its defaults, in front of the proxy, passes each event on as it comes', async () => {
   const events = ['One', ' two', ' three']
@@ -40,21 +38,4 @@ test('nginx with its defaults, in front of the proxy, passes each event on as it
     if (received.endsWith('\n\n')) sendNext();
   }
   expect(received).toBe(events.join(''));
-});
-
-test('the proxy says once that its upstream is a load balancer over several servers', async () => {
-  const engines = [await startEngine(), await startEngine()];
-  for (const engine of engines) onTestFinished(engine.close);
-  const nginx = await startNginx(engines.map(({ url }) => url));
-  onTestFinished(nginx.stop);
-  const proxy = await startProxy(['--upstream', nginx.url]);
-  onTestFinished(proxy.stop);
-  const play = (): Promise<void> => playTraffic({ url: proxy.url, fault: 'calm', setSlowdown: () => {} });
-  const findings = (): string[] => proxy.output().match(/^.*several servers.*$/gm) ?? [];
-
-  await until('the proxy to notice several servers', () => play().then(() => findings().length > 0));
-  await play();
-  await proxy.stop();
-
-  expect(findings()).toHaveLength(1);
 });

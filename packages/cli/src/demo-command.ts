@@ -55,8 +55,6 @@ export async function runDemo(flags: Flags): Promise<void> {
   const play = async (fault: Fault): Promise<void> => {
     const act = new AbortController();
     const played = playTraffic({ url: proxy.url, fault, setSlowdown: engine.setSlowdown, signal });
-    // That act is too short to show a slow engine unless its requests wait alone.
-    if (fault === 'throttled') await played;
     const background = stopsAfterOne ? undefined : playBackground(proxy.url, act.signal);
     await played;
     if (background) await delay(LULL_MS, undefined, { signal }).catch(() => {});
