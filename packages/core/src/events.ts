@@ -5,8 +5,8 @@ export type RequestEvent =
   | { type: 'prompt'; key: string; prompt: Prompt }
   /** A stream's response headers. */
   | { type: 'headers'; key: string; at: number }
-  /** A read that held tokens. A request's first one is its first token. */
-  | { type: 'output'; key: string; at: number }
+  /** A read that held tokens. A request's first one is its first token. It may have lain unread for `lateBy`. */
+  | { type: 'output'; key: string; at: number; lateBy?: number }
   /** We stopped reading a stream for a slow client, or started again. */
   | { type: 'paused'; key: string; paused: boolean }
   | { type: 'ended'; key: string; record: RequestRecord }

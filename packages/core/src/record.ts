@@ -70,6 +70,8 @@ export interface RequestRecord extends RequestStart {
   gaps?: { p50: number; p99: number; max: number };
   /** Seconds in which we stopped reading the upstream because the client was not reading us. */
   clientStall?: number;
+  /** When our own event loop stood still, so that what the engine sent was read late. */
+  lags?: { from: number; to: number }[];
 }
 
 export function keyOf({ traceId, spanId }: RequestId): string {

@@ -82,7 +82,7 @@ export class ReplicaTracker {
     if (!entry || !request) return;
     if (event.type === 'output') {
       const waited = request.firstTokenAt === undefined;
-      this.evidence.output(request, event.at);
+      this.evidence.output(request, event.at, event.lateBy);
       if (waited) this.#waitOver(entry, event.at);
     } else if (event.type === 'headers') this.evidence.headers(request, event.at);
     else if (event.type === 'prompt') request.prompt = event.prompt;

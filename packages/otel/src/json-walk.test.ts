@@ -1,5 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { longValues, surveyed } from './json-survey.ts';
 import { documentStart, items, members, parseAt, type Range, strings } from './json-walk.ts';
 
 const RUNS = { seed: 1, numRuns: 500 };
@@ -54,6 +55,34 @@ test('every string is found, and keys are told from values', () => {
       );
     }),
     RUNS,
+  );
+});
+
+test('a surveyed document is walked as any other, however it came in pieces', async () => {
+  const walk = (bytes: Buffer): unknown =>
+    [...(members(bytes, 0) ?? [])].map(([key, range]) => [
+      key,
+      range,
+      [...items(bytes, range)],
+      [...strings(bytes, range)],
+    ]);
+  await fc.assert(
+    fc.asyncProperty(
+      fc.dictionary(awkward, value),
+      indent,
+      fc.integer({ min: 1, max: 300 }),
+      async (object, space, size) => {
+        const text = JSON.stringify({ ...object, long: ['雪'] }, null, space).replaceAll('雪', '\\"]'.repeat(100));
+        const bytes = Buffer.from(text);
+        const pieces = Array.from({ length: Math.ceil(bytes.length / size) }, (_, at) =>
+          bytes.subarray(at * size, (at + 1) * size),
+        );
+        const joined = await surveyed(pieces);
+        expect(longValues.get(joined)?.size).toBeGreaterThanOrEqual(2);
+        expect([joined.toString(), walk(joined)]).toEqual([text, walk(bytes)]);
+      },
+    ),
+    { ...RUNS, numRuns: 200 },
   );
 });
 

@@ -1,6 +1,8 @@
 // Finds values in JSON bytes without parsing them: JSON.parse on a large body would stall every stream.
 // It does not validate. That is the server's job.
 
+import { longValues } from './json-survey.ts';
+
 export interface Range {
   start: number;
   end: number;
@@ -50,9 +52,9 @@ export function* items(bytes: Buffer, value: Range): Generator<Range> {
 
 /** The contents of every string in a value, without its quotes. */
 export function* strings(bytes: Buffer, value: Range): Generator<Range & { isKey: boolean }> {
-  const within = bytes.subarray(0, value.end);
+  const [within, known] = [bytes.subarray(0, value.end), longValues.get(bytes)];
   for (let at = within.indexOf(QUOTE, value.start); at >= 0; ) {
-    const end = stringEnd(within, at);
+    const end = known?.get(at) ?? stringEnd(within, at);
     yield { start: at + 1, end: end - 1, isKey: within[skipSpace(within, end)] === COLON };
     at = within.indexOf(QUOTE, end);
   }
@@ -92,7 +94,7 @@ function stringEnd(bytes: Buffer, start: number): number {
 }
 
 function valueEnd(bytes: Buffer, start: number): number {
-  let [at, depth] = [start, 0];
+  let [at, depth] = [longValues.get(bytes)?.get(start) ?? start, 0];
   while (at < bytes.length) {
     const byte = bytes[at];
     const closes = byte === CLOSE_OBJECT || byte === CLOSE_ARRAY;

@@ -7,6 +7,8 @@ import {
   type SpanAttributes,
   type TrackerEvent,
 } from '@tokenwait/core';
+import { surveyed, TURN_BYTES } from './json-survey.ts';
+import type { LagWatch } from './lag-watch.ts';
 import type { Replica } from './replica.ts';
 import { describeReply, withReply } from './reply/describe-reply.ts';
 import { type Ending, outcomeOf } from './reply/outcome.ts';
@@ -26,6 +28,7 @@ export interface Observer {
   emit(event: TrackerEvent): void;
   /** Runs `work`, and counts an exception instead of throwing it. Returns whether there was none. */
   guard(work: () => void): boolean;
+  lag: LagWatch;
   prefixes: PrefixIndex;
 }
 
@@ -92,7 +95,22 @@ export class Observation {
 
   /** Returns the body to send: `given` itself, unless the usage event had to be asked for. */
   requestBody<Body extends Uint8Array | string>(given: Body, options: BodyOptions = {}): Body | Buffer {
-    let edited: Buffer | undefined;
+    const edited = this.#readBody(given, options);
+    return edited ? Buffer.concat(edited) : given;
+  }
+
+  /** @internal As `requestBody`, for a body in pieces. A large one is read over many turns, so no stream stalls. */
+  requestPieces(pieces: Buffer[], options: BodyOptions, onRead: (body: Buffer[], edited: boolean) => void): void {
+    const read = (bytes: Buffer): void => {
+      const edited = this.#readBody(bytes, options);
+      onRead(edited ?? [bytes], edited !== undefined);
+    };
+    if (pieces.reduce((total, piece) => total + piece.length, 0) <= TURN_BYTES) read(Buffer.concat(pieces));
+    else surveyed(pieces).then(read, () => onRead(pieces, false));
+  }
+
+  #readBody(given: Uint8Array | string, options: BodyOptions): Buffer[] | undefined {
+    let edited: Buffer[] | undefined;
     this.#step(() => {
       const bytes = bufferOf(given);
       this.#set({ 'http.request.body.size': bytes.length });
@@ -107,11 +125,10 @@ export class Observation {
       this.#request.sequences =
         (attributes['gen_ai.request.choice.count'] || 1) * countPrompts(body, this.#route.dialect);
       const hasOption = this.#route.dialect === 'chat' || this.#route.dialect === 'completions';
-      const pieces = hasOption && options.injectUsage && !hasDigest(options.headers) ? askForUsage(body) : undefined;
-      edited = pieces && Buffer.concat(pieces);
+      edited = hasOption && options.injectUsage && !hasDigest(options.headers) ? askForUsage(body) : undefined;
     });
     this.#askedForUsage = edited !== undefined;
-    return edited ?? given;
+    return edited;
   }
 
   /** The request is about to be tried on `replica`. Time until `sent` is ours, not the engine's. */
@@ -173,10 +190,11 @@ export class Observation {
     const at = this.#observer.now();
     this.#step(() => {
       if (!this.#reply?.push(bufferOf(chunk), at)) return;
-      this.#observer.emit({ type: 'output', key: this.#key, at });
+      this.#observer.emit({ type: 'output', key: this.#key, at, lateBy: this.#observer.lag.lateBy(at) });
       this.#rememberPrompt();
     });
-    const hider = this.#hider;
+    // A repeat is one whole event, and has output.
+    const hider = this.#reply?.repeated && !this.#ended ? undefined : this.#hider;
     let bytes = chunk;
     if (hider) this.#observer.guard(() => (bytes = hider.push(bufferOf(chunk))));
     return bytes;
@@ -234,7 +252,8 @@ export class Observation {
     this.#observer.guard(() =>
       this.#onEnd({ name, failed: !!errorType && !clientsFault, attributes: this.#attributes }),
     );
-    const record: RequestRecord = { ...request, model: served, endedAt, outcome };
+    const lags = this.#observer.lag.since(request.startedAt, endedAt);
+    const record: RequestRecord = { ...request, model: served, endedAt, outcome, lags };
     return reply ? withReply(record, reply) : record;
   }
 
@@ -268,6 +287,7 @@ export class Observation {
 }
 
 function bufferOf(data: Uint8Array | string): Buffer {
+  if (Buffer.isBuffer(data)) return data;
   return typeof data === 'string' ? Buffer.from(data) : Buffer.from(data.buffer, data.byteOffset, data.byteLength);
 }
 

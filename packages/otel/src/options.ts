@@ -3,7 +3,7 @@ import type { SourceStatus } from '@tokenwait/signals';
 import type { QueueOptions } from './export/export-queue.ts';
 import type { Exporter } from './spans.ts';
 
-export interface ProcessorOptions extends QueueOptions, TrackerSettings {
+export interface ProcessorOptions extends QueueOptions, Omit<TrackerSettings, 'reportsPerTick'> {
   /** By name. Each has a queue of its own, so one that is down holds up no other. */
   exporters: Record<string, Exporter>;
   /** The share of ordinary requests to export: above 0, and by default 1. Slow ones and their blockers are all kept. */

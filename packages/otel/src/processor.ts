@@ -5,6 +5,7 @@ import type { SourceStatus } from '@tokenwait/signals';
 import { type ExportCounts, ExportQueue, type Group } from './export/export-queue.ts';
 import { expandedSpans } from './export/request-spans.ts';
 import { type FetchOptions, observedFetch } from './fetch.ts';
+import { BEAT_MS, LagWatch } from './lag-watch.ts';
 import type { Observation } from './observation.ts';
 import { checkOptions, type ProcessorOptions } from './options.ts';
 import type { Replica, ReplicaOptions } from './replica.ts';
@@ -25,6 +26,8 @@ export interface Counts {
 }
 
 const TICK_MS = 100;
+/** When a deep queue drains, thousands of reports come due at once. Streams get a turn after this many. */
+const REPORTS_PER_TICK = 8;
 /** The accuracy tools record the tracker's inputs from here. */
 const inputs = channel('tokenwait:inputs');
 
@@ -51,19 +54,24 @@ export class TokenwaitSpanProcessor {
   /** The sampled spans of our provider. By context, which a wrapper around a span shares with it. */
   readonly #started = new WeakMap<SpanContext, SpanData>();
   readonly #counts = { requestsEnded: 0, scrapeFailures: 0, internalErrors: 0 };
-  readonly #ticker: NodeJS.Timeout;
+  readonly #timers: NodeJS.Timeout[];
+  #catchingUp: NodeJS.Immediate | undefined;
   #shutdown: Promise<void> | undefined;
 
   constructor(options: ProcessorOptions) {
     checkOptions(options);
     this.#options = options;
     const guard = (work: () => void): boolean => this.#guard(work);
-    const emit = (event: TrackerEvent): void => this.#emit(event);
-    this.#tracker = new Tracker(options, {
-      onReport: (key, report) => guard(() => this.#requests.reported(key, report)),
-      onNotice: (notice) => guard(() => options.onNotice?.(notice)),
-    });
-    this.#requests = new Requests({ now, emit, guard, prefixes: new PrefixIndex() }, options.sampleRate ?? 1, {
+    const emit = (event: TrackerEvent): void => void this.#emit(event);
+    this.#tracker = new Tracker(
+      { ...options, reportsPerTick: REPORTS_PER_TICK },
+      {
+        onReport: (key, report) => guard(() => this.#requests.reported(key, report)),
+        onNotice: (notice) => guard(() => options.onNotice?.(notice)),
+      },
+    );
+    const lag = new LagWatch(now());
+    this.#requests = new Requests({ now, emit, guard, lag, prefixes: new PrefixIndex() }, options.sampleRate ?? 1, {
       enqueue: (group) => this.#enqueue(group),
       onRequest: (finished) => guard(() => options.onRequest?.(finished)),
     });
@@ -80,10 +88,10 @@ export class TokenwaitSpanProcessor {
         });
       this.#queues.set(name, new ExportQueue(exporter, options, onResult));
     }
-    this.#ticker = setInterval(() => {
-      emit({ type: 'tick', at: now() });
-      guard(() => this.#requests.tick(now()));
-    }, TICK_MS).unref();
+    this.#timers = [
+      setInterval(() => lag.beat(now()), BEAT_MS).unref(),
+      setInterval(() => this.#tick(), TICK_MS).unref(),
+    ];
   }
 
   /** Names an inference server, and starts reading its scheduler and GPU state. */
@@ -155,16 +163,24 @@ export class TokenwaitSpanProcessor {
   }
 
   async #stop(): Promise<void> {
-    clearInterval(this.#ticker);
+    for (const timer of this.#timers) clearInterval(timer);
+    clearImmediate(this.#catchingUp);
     this.#replicas.stop();
     this.#guard(() => this.#requests.close(() => this.#guard(() => this.#tracker.flush())));
     await Promise.allSettled([...this.#queues.values()].map((queue) => queue.shutdown()));
   }
 
-  #emit(event: TrackerEvent): void {
+  #tick(): void {
+    clearImmediate(this.#catchingUp);
+    const ticked = this.#emit({ type: 'tick', at: now() });
+    this.#guard(() => this.#requests.tick(now()));
+    if (ticked && this.#tracker.behind) this.#catchingUp = setImmediate(() => this.#tick()).unref();
+  }
+
+  #emit(event: TrackerEvent): boolean {
     if (event.type === 'ended') this.#counts.requestsEnded++;
     if (inputs.hasSubscribers) inputs.publish(event);
-    this.#guard(() => this.#tracker.apply(event));
+    return this.#guard(() => this.#tracker.apply(event));
   }
 
   #enqueue(group: Group): void {

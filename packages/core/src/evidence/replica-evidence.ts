@@ -91,13 +91,14 @@ export class ReplicaEvidence {
     this.#open.waitingStreams.add(request);
   }
 
-  output(request: Followed, at: number): void {
+  output(request: Followed, at: number, lateBy?: number): void {
     const { step: lastStep, at: lastAt } = request.beat;
     this.#now = at;
     this.#progress(at);
     request.outputs++;
     // What a paused stream delivers is old news.
     if (request.paused) return;
+    if (lateBy) this.#log.readLate(at, lateBy);
     const step = this.#log.output(request.beat, at, request.sequences);
     if (request.firstTokenAt === undefined) {
       request.firstTokenAt = step.at;

@@ -44,6 +44,7 @@ export class StepLog {
   #load: Load | undefined;
   #lastLong: number | undefined;
   #lastOutputAt = Number.NEGATIVE_INFINITY;
+  #blindUntil = Number.NEGATIVE_INFINITY;
   #open: { mayHavePrefill: boolean; hasFirstToken: boolean; previousAt?: number } | undefined;
 
   constructor(context: StepContext) {
@@ -75,6 +76,11 @@ export class StepLog {
     return step;
   }
 
+  /** Where most of a gap was our own, it is no step of the engine's. Nor are those between the chunks that piled up. */
+  readLate(at: number, lateBy: number): void {
+    if (lateBy > (at - this.#lastOutputAt) / 2) this.#blindUntil = at;
+  }
+
   /** For unstreamed traffic, whose only trace of the pace is its mean time for a token. */
   addPace({ from, at }: Required<Step>, step: number, load: Load, withoutPrefill: boolean): void {
     if (!withoutPrefill && step > SHORT_STEP * (this.usualStep ?? step)) return;
@@ -89,7 +95,8 @@ export class StepLog {
       this.#short = [];
       this.busy.reset();
     }
-    this.#open = { mayHavePrefill: this.#context.mayHavePrefill(), hasFirstToken: false, previousAt: last?.at };
+    const previousAt = last && last.at > this.#blindUntil ? last.at : undefined;
+    this.#open = { mayHavePrefill: this.#context.mayHavePrefill(), hasFirstToken: false, previousAt };
     this.steps.add({ at });
     this.count++;
   }

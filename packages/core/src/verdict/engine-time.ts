@@ -2,6 +2,7 @@ import type { Evidence, Interval, Neighbour } from '../evidence/evidence.ts';
 import { sum } from '../numbers.ts';
 import { CAUSES, type Cause } from './causes.ts';
 import { type Hold, heldSlices } from './held-back.ts';
+import { NO_LAG, type OwnLag, spentIn } from './own-lag.ts';
 import type { Placement } from './placements.ts';
 import { overlap } from './slices.ts';
 import { type Timeline, timelineOf, workBy } from './timeline.ts';
@@ -38,6 +39,7 @@ export function engineTime(
   own: Placement | undefined,
   timeline: Timeline,
   evidence: Evidence,
+  lag: OwnLag = NO_LAG,
 ): EngineTime {
   const time = noTime();
   const { seconds } = time;
@@ -45,7 +47,7 @@ export function engineTime(
   const siblingSlowdown = evidence.learned.sibling?.slowdown ?? 1;
 
   const weights = timeline.slices.map((slice, index) => {
-    const spent = overlap(slice, wait);
+    const spent = spentIn(slice, wait, lag);
     if (spent === 0) return 0;
     const usual = spent / slice.slowdown / siblingSlowdown;
     const weight = usual / (slice.to - slice.from);

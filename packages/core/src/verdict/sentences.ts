@@ -49,6 +49,8 @@ export function waitEvidence(cause: Cause, { record, waitEnd, split, blocker, ev
     case 'frontend':
       return `The API server took ${part} to ${record.prompt ? `pass on ${count(record.prompt.bytes)} bytes of prompt` : 'pass it on'}.`;
     case 'proxy':
+      if ((split.lag ?? 0) > split.seconds.proxy / 2)
+        return `The process that observes it was too busy to read the engine's reply for ${part}.`;
       return `The client's upload and the connection to vLLM took ${part}.`;
     case 'unexplained': {
       const why = evidence.severalEngines

@@ -5,7 +5,7 @@ import { headersCameLate } from '../phases.ts';
 import type { RequestRecord } from '../record.ts';
 import { type CacheMiss, cacheMissOf } from './cache-miss.ts';
 import { addTime, type EngineTime, engineTime, noTime, type QueuedTime } from './engine-time.ts';
-import { overlap } from './slices.ts';
+import { ownLagOf, spentIn } from './own-lag.ts';
 import { placementOf, sizesOf, type Timeline } from './timeline.ts';
 
 /** Its `seconds` add up to the whole wait. */
@@ -13,6 +13,8 @@ export interface WaitSplit extends EngineTime {
   /** Computed for it, by count or estimate. */
   newTokens?: number;
   miss?: CacheMiss;
+  /** Of `seconds.proxy`, what came of our own event loop standing still. */
+  lag?: number;
 }
 
 /** Without a timeline, as behind a load balancer, only what the request's own numbers show is explained. */
@@ -27,17 +29,19 @@ export function splitWait(
   const { seconds } = split;
   const own = timeline && placementOf(timeline, record);
   const sentAt = record.sentAt ?? waitEnd;
-  const arrivedAt = clamp(arrivalOf(record, waitEnd, evidence, timeline), sentAt, waitEnd);
-  seconds.proxy = sentAt - record.startedAt;
-  seconds.frontend = arrivedAt - sentAt;
+  const lag = ownLagOf(record, { from: sentAt, to: waitEnd });
+  const arrivedAt = clamp(lag.headersFrom ?? arrivalOf(record, waitEnd, evidence, timeline), sentAt, waitEnd);
+  split.lag = lag.seconds;
+  seconds.proxy = sentAt - record.startedAt + lag.seconds;
+  seconds.frontend = arrivedAt - sentAt - lag.within({ from: sentAt, to: arrivedAt });
 
   const sizes = sizesOf({ ...record, sentAt }, evidence.learned.tokensPerByte);
   const cost = timeline?.cost ?? evidence.learned.prefillCost;
   const [least, most] = cost && sizes ? sizes.map((size) => prefillSeconds(cost, size)) : [];
   const wait = { from: arrivedAt, to: waitEnd };
-  for (const stretch of queued) addTime(split, stretch.time, overlap(stretch, wait) / (stretch.to - stretch.from));
+  for (const stretch of queued) addTime(split, stretch.time, spentIn(stretch, wait, lag) / (stretch.to - stretch.from));
   const rest = { from: Math.max(arrivedAt, queued.at(-1)?.to ?? arrivedAt), to: waitEnd };
-  if (timeline && own) addTime(split, engineTime(rest, own, timeline, evidence), 1);
+  if (timeline && own) addTime(split, engineTime(rest, own, timeline, evidence, lag), 1);
   const ownSeconds = own ? split.own : Math.min(most ?? 0, record.engine?.prefill ?? 0);
 
   if (sizes && ownSeconds > 0) {

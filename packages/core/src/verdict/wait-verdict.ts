@@ -43,11 +43,12 @@ export function waitVerdict(
   const timeline = evidence.severalEngines ? undefined : timelineOf(evidence);
   const own = timeline && placementOf(timeline, record);
   const split = splitWait(record, waitEnd, evidence, timeline, queued);
+  const lesson = timeline ? own && prefillSampleOf(timeline, own, tokensPerByte) : lessonAlone(record, tokensPerByte);
   const common = {
     seconds: split.seconds,
     miss: split.miss,
     estimate: timeline && !record.engine ? estimateTiming(record, waitEnd, timeline, evidence) : undefined,
-    lesson: timeline ? own && prefillSampleOf(timeline, own, tokensPerByte) : lessonAlone(record, tokensPerByte),
+    lesson: split.lag ? undefined : lesson,
   };
   if (wait <= targets.ttft) return { ...common, cause: 'none' };
 

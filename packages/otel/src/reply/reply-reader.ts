@@ -4,6 +4,7 @@ import type { Dialect } from '../routes.ts';
 import { asObject } from '../untrusted.ts';
 import { type Facts, factsOf, type OutputKind, type Usage } from './dialects.ts';
 import { Gaps } from './gaps.ts';
+import { Repeats } from './repeats.ts';
 import { dataOf, SseFramer } from './sse-framer.ts';
 
 const MAX_EVENT_BYTES = 1024 * 1024;
@@ -26,12 +27,15 @@ export class ReplyReader {
   outputEvents = 0;
   finishes = 0;
   sawDone = false;
+  /** The last read was one whole event, which differed from an earlier one in its text alone. */
+  repeated = false;
   /** Why some of the reply was not read. */
   skipped: 'oversized' | 'malformed' | undefined;
 
   readonly #dialect: Dialect;
   readonly #serverIsVllm: boolean;
   readonly #framer: SseFramer | undefined;
+  readonly #repeats = new Repeats<Facts>();
   #body: Buffer[] = [];
   #bodyBytes = 0;
 
@@ -49,9 +53,12 @@ export class ReplyReader {
       else [this.#body, this.skipped] = [[], 'oversized'];
       return false;
     }
+    const repeat = this.#framer.betweenEvents ? this.#repeats.meaningOf(chunk) : undefined;
+    this.repeated = repeat !== undefined;
+    if (repeat) return this.#mark(repeat, at);
     let heldToken = false;
     this.#framer.push(chunk, (frame) => {
-      if (frame) heldToken = this.#readEvent(dataOf(frame), at) || heldToken;
+      if (frame) heldToken = this.#readEvent(frame, at) || heldToken;
       else this.skipped = 'oversized';
     });
     if (this.#framer.overflowing) this.skipped = 'oversized';
@@ -69,7 +76,10 @@ export class ReplyReader {
     this.#keep(factsOf(this.#dialect, Object.fromEntries(reply)));
   }
 
-  #readEvent(data: string, at: number): boolean {
+  #readEvent(frame: Buffer, at: number): boolean {
+    const repeat = this.#repeats.meaningOf(frame);
+    if (repeat) return this.#mark(repeat, at);
+    const data = dataOf(frame);
     if (data === '[DONE]') this.sawDone = true;
     if (data === '' || data === '[DONE]') return false;
     const event = asObject(parseJson(data));
@@ -79,11 +89,16 @@ export class ReplyReader {
     }
     const facts = factsOf(this.#dialect, event);
     this.#keep(facts);
-    if (facts.generated) this.#mark(facts, at);
-    return facts.generated === true && this.marks.firstTokenAt !== undefined;
+    if (!facts.generated) return false;
+    const { output, fromVllm, finishReasons = [], usage = {} } = facts;
+    const onlyOutput =
+      output && finishReasons.length === 0 && Object.values(usage).every((count) => count === undefined);
+    if (onlyOutput) this.#repeats.learn(frame, { output, fromVllm });
+    return this.#mark(facts, at);
   }
 
-  #mark({ output, fromVllm }: Facts, at: number): void {
+  /** Returns whether the event held a token. */
+  #mark({ output, fromVllm }: Facts, at: number): boolean {
     const { marks } = this;
     // An event too large to read may have been the first of any kind.
     const missedNone = this.skipped !== 'oversized';
@@ -91,7 +106,8 @@ export class ReplyReader {
     // vLLM sends its opening event with the first token, which a parser may then hold back. Others send it at once.
     const holdsToken = output || fromVllm || (this.#serverIsVllm && this.#dialect !== 'chat');
     if (holdsToken && missedNone) marks.firstTokenAt ??= at;
-    if (!output) return;
+    const begun = marks.firstTokenAt !== undefined;
+    if (!output) return begun;
     if (marks.lastTokenAt !== undefined && at > marks.lastTokenAt) this.gaps.add(at - marks.lastTokenAt);
     marks.lastTokenAt = at;
     if (missedNone) {
@@ -100,6 +116,7 @@ export class ReplyReader {
       this.firstOutput ??= output;
     }
     this.outputEvents++;
+    return begun;
   }
 
   #keep({ id, model, timing, error, usage, finishReasons = [] }: Facts): void {

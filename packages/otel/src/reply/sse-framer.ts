@@ -29,6 +29,10 @@ export class SseFramer {
     else this.#parts.push(chunk.subarray(frameStart));
   }
 
+  get betweenEvents(): boolean {
+    return this.#size === 0;
+  }
+
   /** Whether the unfinished event is already too large. */
   get overflowing(): boolean {
     return this.#size > this.#maxBytes;

@@ -18,6 +18,8 @@ export interface ExchangeContext {
   onFinished(exchange: Exchange): void;
 }
 
+const MAX_JOINED_BYTES = 64 * 1024;
+
 /** One request and its reply. Every way that it can end leads to `#finish`, once. */
 export class Exchange {
   readonly #context: ExchangeContext;
@@ -49,7 +51,7 @@ export class Exchange {
     if (upload.announcedTooLarge) this.fail('body_too_large');
     else if (!upload.exists) this.#send({ upgrade }, {}, false);
     else if (route && !/^multipart\//i.test(request.headers['content-type'] ?? '')) {
-      upload.hold((bytes) => this.#sendWhole(bytes));
+      upload.hold((pieces) => this.#sendWhole(pieces));
     } else this.#send({ body: upload }, {}, false);
   }
 
@@ -66,14 +68,18 @@ export class Exchange {
     else sendError(this.#response, code);
   }
 
-  #sendWhole(bytes: Buffer): void {
-    const { injectUsage } = this.#context.options;
-    const body = this.#traced?.observation.requestBody(bytes, { injectUsage, headers: this.#request.headers }) ?? bytes;
-    // undici sets the length.
-    this.#send({ body }, { 'content-length': undefined }, body !== bytes);
+  #sendWhole(pieces: Buffer[]): void {
+    const options = { injectUsage: this.#context.options.injectUsage, headers: this.#request.headers };
+    this.#traced?.observation.requestPieces(pieces, options, (body, edited) => {
+      if (this.#finished) return;
+      const length = body.reduce((total, piece) => total + piece.length, 0);
+      // One buffer is undici's quick way, but joining a large body would stall every stream.
+      const content = { body: length > MAX_JOINED_BYTES ? body : Buffer.concat(body) };
+      this.#send(content, { 'content-length': String(length) }, edited);
+    });
   }
 
-  #send(content: Pick<Outgoing, 'body' | 'upgrade'>, changes: Record<string, undefined>, askedForUsage: boolean): void {
+  #send(content: Pick<Outgoing, 'body' | 'upgrade'>, changes: Record<string, string>, askedForUsage: boolean): void {
     const { options, rotation } = this.#context;
     const { span, observation, headers: traceHeaders } = this.#traced ?? {};
     const headers = nextHop(this.#request.rawHeaders, {

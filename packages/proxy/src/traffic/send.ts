@@ -2,14 +2,14 @@ import type { Duplex } from 'node:stream';
 import type { Dispatcher } from 'undici';
 import { type ErrorCode, errorCodeOf } from './errors.ts';
 import type { RawHeaders } from './headers.ts';
-import type { Upload } from './upload.ts';
+import { Upload } from './upload.ts';
 import type { Connection, Rotation, Upstream } from './upstream.ts';
 
 export interface Outgoing {
   method: string;
   target: string;
   headers: RawHeaders;
-  body?: Buffer | Upload;
+  body?: Buffer | Buffer[] | Upload;
   upgrade?: string;
 }
 
@@ -82,7 +82,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
           // These may state the length of a body that they do not have, which undici takes for a cut.
           if (bodiless) return listener.onEnd();
           const code = errorCodeOf(error, readBefore !== undefined);
-          const resendable = Buffer.isBuffer(body) || !body?.touched;
+          const resendable = !(body instanceof Upload && body.touched);
           const stale =
             code === 'upstream_failed' && connection.uses > 1 && connection.socket?.bytesRead === readBefore;
           if (resendable && stale && !retried) {
@@ -112,9 +112,8 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
 }
 
 function sourceOf(body: Outgoing['body']): Dispatcher.DispatchOptions['body'] {
-  if (Buffer.isBuffer(body)) return body;
-  // undici takes async iterables, though its types leave them out.
-  return body?.passThrough() as Dispatcher.DispatchOptions['body'];
+  // undici takes iterables, though its types leave them out.
+  return (body instanceof Upload ? body.passThrough() : body) as Dispatcher.DispatchOptions['body'];
 }
 
 function rawOf({ rawHeaders }: Dispatcher.DispatchController): RawHeaders {

@@ -31,7 +31,7 @@ export class Upload {
     return this.#announcedBytes > this.#budget.maxBodyBytes;
   }
 
-  hold(onWhole: (body: Buffer) => void): void {
+  hold(onWhole: (pieces: Buffer[]) => void): void {
     const chunks: Buffer[] = [];
     this.#request.on('data', (chunk: Buffer) => {
       if (this.#discarded) return void chunks.splice(0);
@@ -42,7 +42,7 @@ export class Upload {
       else if (this.#budget.freeBytes < 0) this.#refuse('too_many_bodies');
     });
     this.#request.on('end', () => {
-      if (!this.#discarded) onWhole(Buffer.concat(chunks.splice(0)));
+      if (!this.#discarded) onWhole(chunks.splice(0));
     });
   }
 

@@ -1,0 +1,47 @@
+import type { Interval } from '../evidence/evidence.ts';
+import { clamp, sum } from '../numbers.ts';
+import type { RequestRecord } from '../record.ts';
+import { overlap } from './slices.ts';
+
+/** What our own event loop added to a wait by standing still. */
+export interface OwnLag {
+  seconds: number;
+  /** How much of `interval` is part of `seconds`. */
+  within(interval: Interval): number;
+  /** The earliest that the response headers can have come, if they were read late. */
+  headersFrom?: number;
+}
+
+export const NO_LAG: OwnLag = { seconds: 0, within: () => 0 };
+/** Seconds after a lag within which all that it held up has been read. */
+const READ_TOGETHER = 0.025;
+
+export function ownLagOf(record: RequestRecord, wait: Interval): OwnLag {
+  const { lags, engine, streamed, headersAt, endedAt } = record;
+  if (!lags) return NO_LAG;
+  const heldUp = (at: number): Interval[] => lags.filter(({ from, to }) => from < at && at <= to + READ_TOGETHER);
+  // Without a stream the first token is worked out from the reply's end, so it is as late as that was read.
+  const shift = streamed ? 0 : endedAt - wait.to;
+  const parts = (streamed ? lags : heldUp(endedAt))
+    .map(({ from, to }) => ({ from: Math.max(from - shift, wait.from), to: Math.min(to - shift, wait.to) }))
+    .filter(({ from, to }) => to > from);
+  const total = sum(parts.map(({ from, to }) => to - from));
+  if (total === 0) return NO_LAG;
+  // The engine works on while we stand still, so what its own durations cover cost the request nothing.
+  const seconds = clamp(wait.to - wait.from - (engine ? engine.queue + engine.prefill : 0), 0, total);
+  return {
+    seconds,
+    within: (interval) => (sum(parts.map((part) => overlap(part, interval))) * seconds) / total,
+    headersFrom: streamed && headersAt !== undefined ? heldUp(headersAt)[0]?.from : undefined,
+  };
+}
+
+/** How much of `stretch` falls in `wait` and is not down to us. */
+export function spentIn(stretch: Interval, wait: Interval, lag: OwnLag): number {
+  const spent = overlap(stretch, wait);
+  if (spent === 0 || lag.seconds === 0) return spent;
+  return Math.max(
+    0,
+    spent - lag.within({ from: Math.max(stretch.from, wait.from), to: Math.min(stretch.to, wait.to) }),
+  );
+}
