@@ -35,7 +35,7 @@ type vector struct {
 	}
 }
 
-func vectors(t *testing.T) (all []vector) {
+func vectors(t testing.TB) (all []vector) {
 	text, err := os.ReadFile("testdata/vectors.json")
 	require.NoError(t, err)
 	require.NoError(t, json.Unmarshal(text, &all))
@@ -47,7 +47,7 @@ func after(seconds float64) pcommon.Timestamp {
 	return start + pcommon.Timestamp(int64(math.Round(seconds*1e9)))
 }
 
-func (given engineSpan) fill(t *testing.T, span ptrace.Span) ptrace.Span {
+func (given engineSpan) fill(t testing.TB, span ptrace.Span) ptrace.Span {
 	id, err := hex.DecodeString(given.SpanID)
 	require.NoError(t, err)
 	span.SetName("llm_request")

@@ -1,5 +1,5 @@
 // Measures the ring and the page with 50,000 requests, made by repeating those of a running proxy or demo.
-//   npm run build && node --expose-gc scripts/bench-page.mjs http://127.0.0.1:8089
+//   npm run build && node --expose-gc bench/page.mjs http://127.0.0.1:8089
 import { randomBytes } from 'node:crypto';
 import { rmSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
