@@ -60,7 +60,7 @@ export class Collector implements SpanListener {
   }
 
   addRow(row: RequestRow): void {
-    this.#sampled ||= (row.weight ?? 1) > 1;
+    this.#sampled ||= row.weight !== undefined;
     if (this.#isNew(keyOf(row)) && this.#admits(row)) this.#rows.push(row);
   }
 

@@ -8,7 +8,8 @@ import { type Flags, readSettings, UsageError, type Values } from './settings/ta
 
 type Side = Reading & { name: string };
 
-const EXIT_CODES: Partial<Record<Diff['verdict'], number>> = { regressed: 1, too_little_data: 3 };
+/** A gate must not pass on data that could hide a doubled P99. */
+const EXIT_CODES: Partial<Record<Diff['verdict'], number>> = { regressed: 1, inconclusive: 3, too_little_data: 3 };
 
 export async function runDiff(first: string, second: string | undefined, flags: Flags): Promise<void> {
   const settings = readSettings(DIFF_SETTINGS, flags, process.env);

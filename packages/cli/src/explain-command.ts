@@ -6,6 +6,7 @@ import { groupLines, summaryLines } from './explain/summary-lines.ts';
 import { findRequests, traceIdIn, traceLines } from './explain/trace-lines.ts';
 import { EXPLAIN_SETTINGS } from './settings/explain-settings.ts';
 import { type Flags, readSettings, UsageError } from './settings/table.ts';
+import { plain } from './terminal.ts';
 
 /** Without a `traceparent`, unrelated requests can share one trace. */
 const SHOWN_OF_A_TRACE = 20;
@@ -20,7 +21,7 @@ export async function runExplain(source: string | undefined, flags: Flags): Prom
     const matches = findRequests(rows, trace);
     if (matches.length === 0)
       throw new UsageError(
-        `${name}: none of its ${requests(rows.length)} has the id ${trace}. ${coverage.notes.join(' ')}`,
+        plain(`${name}: none of its ${requests(rows.length)} has the id ${trace}. ${coverage.notes.join(' ')}`),
       );
     const more = matches.length - SHOWN_OF_A_TRACE;
     const drawn = matches.slice(0, SHOWN_OF_A_TRACE).flatMap((row) => ['', ...traceLines(row)]);

@@ -14,44 +14,52 @@ const FORMATS = 'OTLP JSON, or a download from Jaeger or Tempo';
 
 interface FileOutcome {
   brokenLines: number;
+  /** It may hold spans that could not be read, beyond its broken lines. */
+  partial: boolean;
   /** Why it has no spans at all. */
   problem?: string;
 }
 
 export async function readStream(bytes: AsyncIterable<Uint8Array>, collector: Collector): Promise<ReadOutcome> {
-  const { brokenLines, problem } = await readOne(bytes, collector);
+  const { brokenLines, partial, problem } = await readOne(bytes, collector);
   if (problem) throw new SourceError(problem);
-  return outcomeOf('standard input', brokenLines, []);
+  const outcome = outcomeOf('standard input', brokenLines, []);
+  if (partial) outcome.gaps.push('Its gzip data is damaged, so what follows the damage is missing.');
+  return outcome;
 }
 
 /** Errors of the file system are passed on as they are. */
 export async function readPath(path: string, collector: Collector): Promise<ReadOutcome> {
   if (!(await stat(path)).isDirectory())
-    return { ...(await readStream(createReadStream(path), collector)), scope: 'Read the whole file.' };
+    return { ...(await readStream(createReadStream(path), collector)), scope: 'Read the file.' };
 
   const files = await filesIn(path, []);
   const problems: string[] = [];
   let [lines, unreadable] = [0, 0];
   for (const file of files) {
-    const { brokenLines, problem } = await readOne(createReadStream(file), collector).catch((error): FileOutcome => {
-      if (error instanceof TooManyRequests || !(error instanceof SourceError || error.syscall)) throw error;
-      unreadable++;
-      return { brokenLines: 0, problem: error.syscall ? `it cannot be opened (${error.code}).` : error.message };
-    });
+    const { brokenLines, partial, problem } = await readOne(createReadStream(file), collector).catch(refused);
+    if (partial) unreadable++;
     if (problem) problems.push(`${JSON.stringify(file)}: ${problem}`);
     else lines += brokenLines;
   }
   if (problems.length === files.length)
     throw new SourceError(files.length === 0 ? 'the folder is empty.' : `no file in it has spans. ${problems[0]}`);
   const outcome = outcomeOf(plural(files.length - problems.length, 'file'), lines, problems);
-  if (unreadable > 0) outcome.gaps.push(`${plural(unreadable, 'file')} could not be read.`);
+  if (unreadable > 0) outcome.gaps.push(`${plural(unreadable, 'file')} could not be read to the end.`);
   return outcome;
+}
+
+/** One bad file does not spoil a folder. */
+function refused(error: NodeJS.ErrnoException): FileOutcome {
+  const { syscall, code, message } = error;
+  if (error instanceof TooManyRequests || !(syscall || error instanceof SourceError)) throw error;
+  return { brokenLines: 0, partial: true, problem: syscall ? `it cannot be opened (${code}).` : message };
 }
 
 function outcomeOf(what: string, lines: number, problems: string[]): ReadOutcome {
   const more = problems.length - NAMED_FILES;
   return {
-    scope: `Read all of ${what}.`,
+    scope: `Read ${what}.`,
     gaps:
       lines > 0 ? [`Skipped ${plural(lines, 'line')} that ${lines === 1 ? 'is' : 'are'} cut short or not spans.`] : [],
     remarks: [
@@ -64,10 +72,13 @@ function outcomeOf(what: string, lines: number, problems: string[]): ReadOutcome
 }
 
 async function readOne(bytes: AsyncIterable<Uint8Array>, collector: Collector): Promise<FileOutcome> {
-  let [usable, brokenLines] = [0, 0];
+  let [usable, brokenLines, anyBegun] = [0, 0, false];
   let other: Json;
-  await readDocuments(bytes, {
-    onBroken: () => brokenLines++,
+  const intact = await readDocuments(bytes, {
+    onBroken(begun) {
+      brokenLines++;
+      anyBegun ||= begun;
+    },
     onDocument(document) {
       if (readSpans(document, collector)) return void usable++;
       // The Collector can write metrics and logs to the same file.
@@ -75,9 +86,11 @@ async function readOne(bytes: AsyncIterable<Uint8Array>, collector: Collector): 
       other ??= document;
     },
   });
-  if (usable > 0) return { brokenLines };
-  const problem = brokenLines > 0 ? `it is not JSON, or is cut short. Give ${FORMATS}.` : 'it is empty.';
-  return { brokenLines, problem: other ? problemOf(other) : problem };
+  if (usable > 0) return { brokenLines, partial: !intact };
+  if (!intact) return { brokenLines, partial: true, problem: 'its gzip data is damaged.' };
+  if (anyBegun) return { brokenLines, partial: true, problem: 'its JSON is cut short or malformed.' };
+  const problem = brokenLines > 0 ? `it is not JSON. Give ${FORMATS}.` : 'it is empty.';
+  return { brokenLines, partial: false, problem: other ? problemOf(other) : problem };
 }
 
 function problemOf(document: Json): string {

@@ -1,7 +1,11 @@
 import type { Collector } from '../collector.ts';
-import { listOf } from '../spans/span.ts';
+import { SourceError } from '../source-error.ts';
+import { isPlaced } from '../spans/request-span.ts';
+import { type Json, listOf } from '../spans/span.ts';
 import type { Api } from './api.ts';
 import { plural, type ReadOutcome } from './outcome.ts';
+
+const isRow = (row: Json): boolean => Boolean(row?.phases && row.wait && isPlaced(row));
 
 /** Reads the requests that had ended when we first asked. */
 export async function readLiveProxy(api: Api, sinceMs: number | undefined, collector: Collector): Promise<ReadOutcome> {
@@ -11,16 +15,18 @@ export async function readLiveProxy(api: Api, sinceMs: number | undefined, colle
     if (reply.status !== 200 || !Array.isArray(reply.json?.requests)) throw api.refusal(reply);
     total ??= Number(reply.json.total);
     for (const row of listOf(reply.json.requests)) {
+      if (!isRow(row))
+        throw new SourceError('it answers as a proxy does, but not with requests that this version can read.');
       collector.addRow(row);
       oldestMs = Math.min(oldestMs, row.startMs);
       read++;
     }
-    if (!(reply.json.next > after)) break;
+    if (reply.json.requests.length === 0 || !(reply.json.next > after)) break;
     after = reply.json.next;
   }
   const forgotten = after - read;
   const matters = forgotten > 0 && !(sinceMs !== undefined && sinceMs > oldestMs);
-  const waiting = listOf((await api.get('/api/now')).json?.waiting).filter(({ seconds }) => seconds >= 1);
+  const waiting = listOf((await api.get('/api/now')).json?.waiting).filter((each) => each?.seconds >= 1);
   return {
     scope: 'Read the finished requests that the proxy has in memory.',
     gaps: matters ? [`The proxy has forgotten its oldest ${plural(forgotten, 'request')}.`] : [],

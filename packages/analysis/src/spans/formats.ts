@@ -40,7 +40,8 @@ function readBatch(batch: Json, listener: SpanListener): void {
 function readJaegerTrace(trace: Json, listener: SpanListener): void {
   for (const span of listOf(trace.spans)) {
     if (!span || !listener.wants(span.operationName)) continue;
-    const process = span.process ?? trace.processes?.[span.processID];
+    const process =
+      span.process ?? (typeof span.processID === 'string' ? trace.processes?.[span.processID] : undefined);
     const parent = listOf(span.references).find((reference) => reference?.refType === 'CHILD_OF');
     listener.onSpan({
       traceId: idOf(span.traceID ?? trace.traceID, 32),

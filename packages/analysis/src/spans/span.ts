@@ -22,9 +22,12 @@ export type Json = any;
 
 export const listOf = (value: unknown): Json[] => (Array.isArray(value) ? value : []);
 
+/** Grafana gives a root span a parent of zeros. */
+const NO_ID = /^(0*|A+=+)$/;
+
 /** As lower-case hex of full length. Tempo writes base64, and both it and Jaeger drop leading zeros. */
 export function idOf(value: unknown, digits: 16 | 32): string | undefined {
-  if (typeof value !== 'string' || value === '') return undefined;
+  if (typeof value !== 'string' || NO_ID.test(value)) return undefined;
   if (value.length <= digits && /^[\da-f]+$/i.test(value)) return value.toLowerCase().padStart(digits, '0');
   const hex = /^[\w+/-]{11,22}=+$/.test(value) ? Buffer.from(value, 'base64').toString('hex') : undefined;
   return hex && hex.length <= digits ? hex.padStart(digits, '0') : undefined;

@@ -2,8 +2,8 @@ import { SourceError } from '../source-error.ts';
 
 export interface DocumentListener {
   onDocument(document: unknown): void;
-  /** A line or document that is cut short, or is not JSON. */
-  onBroken(): void;
+  /** A line or document that is cut short, or is not JSON. `begun` is whether it started as a document does. */
+  onBroken(begun: boolean): void;
 }
 
 interface Frame {
@@ -21,8 +21,9 @@ const MAX_DEPTH = 100;
 const DIVISIBLE =
   /^(result\.|trace\.)?(data|(resourceSpans|batches)(\.(scopeSpans|instrumentationLibrarySpans)(\.spans)?)?)$/;
 const DEEPEST_DIVISIBLE = 7;
-/** What may stand between documents: a list of them is read as if they were lines. */
-const SEPARATORS = /^[\s,[\]\p{Cc}]*$/u;
+/** What may stand between documents: the marks of a list of them, a comment, or the fence of a pasted block. */
+const SEPARATORS = /^[\s,[\]\p{Cc}]*($|#|\/\/|```)/u;
+const BEGUN = /^\{\s*"/;
 
 const [QUOTE, BACKSLASH, OPEN_LIST, CLOSE_LIST, OPEN, CLOSE] = [...'"\\[]{}'].map((mark) => mark.charCodeAt(0));
 
@@ -64,7 +65,7 @@ export class DocumentScanner {
   }
 
   abandon(): void {
-    if (!this.idle || this.#strayText) this.#listener.onBroken();
+    if (!this.idle || this.#strayText) this.#listener.onBroken(BEGUN.test(this.#text));
     this.#frames = [];
     this.#text = '';
     this.#inString = this.#escaped = this.#strayText = false;
@@ -119,10 +120,21 @@ export class DocumentScanner {
   }
 
   #handOver(text: string): void {
-    const document = parsed(text);
+    const document = parsed(text) ?? parsed(mended(text));
     if (document) this.#listener.onDocument(document);
-    else this.#listener.onBroken();
+    else this.#listener.onBroken(BEGUN.test(text));
   }
+}
+
+/** Python writes NaN and Infinity, and an edit by hand leaves a comma behind. */
+function mended(text: string): string {
+  let inString = false;
+  // A pattern for a whole string would overflow the stack on a long one.
+  return text.replace(/\\.|"|NaN|-?Infinity|,(?=\s*[}\]])/g, (found) => {
+    if (found === '"') inString = !inString;
+    if (inString || /^["\\]/.test(found)) return found;
+    return found === ',' ? '' : 'null';
+  });
 }
 
 export function parsed(text: string): unknown {

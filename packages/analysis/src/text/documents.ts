@@ -6,10 +6,10 @@ const LONGEST_LINE = 4 * 1024 * 1024;
 /** After a crash, a writer starts a new line in the middle of its last document. */
 const NEW_DOCUMENT = /^\uFEFF?\{\s*"(resourceSpans|batches|result|data)"/;
 
-/** Reads JSON objects from a stream: one a line, indented, run together or in a list. */
-export async function readDocuments(bytes: AsyncIterable<Uint8Array>, listener: DocumentListener): Promise<void> {
+/** Reads JSON objects from a stream: one a line, indented, run together or in a list. False if it is damaged gzip. */
+export async function readDocuments(bytes: AsyncIterable<Uint8Array>, listener: DocumentListener): Promise<boolean> {
   const scanner = new DocumentScanner(listener);
-  let [line, whole] = ['', true];
+  let [line, whole, intact] = ['', true, true];
   const endLine = (): void => {
     if (whole && !scanner.idle && NEW_DOCUMENT.test(line)) scanner.abandon();
     const document = whole && scanner.idle && line.startsWith('{') && parsed(line);
@@ -18,7 +18,7 @@ export async function readDocuments(bytes: AsyncIterable<Uint8Array>, listener: 
     scanner.endLine();
     [line, whole] = ['', true];
   };
-  for await (const text of textOf(bytes, () => scanner.idle && !line && listener.onBroken())) {
+  for await (const text of textOf(bytes, () => (intact = false))) {
     let from = 0;
     for (let end = text.indexOf('\n'); end >= 0; end = text.indexOf('\n', from)) {
       line += text.slice(from, end);
@@ -33,4 +33,5 @@ export async function readDocuments(bytes: AsyncIterable<Uint8Array>, listener: 
   }
   endLine();
   scanner.abandon();
+  return intact;
 }

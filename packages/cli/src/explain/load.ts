@@ -41,7 +41,7 @@ export async function load(
     });
     return { ...reading, name };
   } catch (error) {
-    if (error instanceof SourceError) throw new UsageError(`${name}: ${error.message}`);
+    if (error instanceof SourceError) throw new UsageError(plain(`${name}: ${error.message}`));
     const { syscall, path = text } = error as NodeJS.ErrnoException;
     throw syscall ? new UsageError(fileProblem(path, error)) : error;
   } finally {

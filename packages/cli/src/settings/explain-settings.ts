@@ -55,7 +55,7 @@ export const DIFF_SETTINGS = {
   failOnRegression: {
     parse: value.onOff,
     default: 'false',
-    doc: 'Exit with 1 on a regression, and with 3 where a side has too few requests to judge.',
+    doc: 'Exit with 1 on a regression, and with 3 where there is too little data to judge.',
   },
 } satisfies Table;
 

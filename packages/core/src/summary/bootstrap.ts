@@ -1,4 +1,4 @@
-import type { Sample } from './weighted.ts';
+import { type Sample, totalWeight } from './weighted.ts';
 
 /** What each resample says of the change, in ascending order. */
 export interface Resampled {
@@ -25,9 +25,16 @@ export function resampleChange(before: readonly Sample[], after: readonly Sample
 function resample(waits: readonly Sample[], random: () => number): Resampled {
   // Both the blocks and their number grow with the run: 2,000 requests make 30 blocks of 67.
   const blocks = Math.min(waits.length, Math.max(LEAST_BLOCKS, Math.round(Math.sqrt(waits.length) / 1.5)));
+  // Blocks are of equal weight. Sampling keeps every slow request, so equal counts would cut a burst into several.
+  const blockWeight = totalWeight(waits) / blocks;
+  let before = 0;
   const blockWeights = new Float64Array(blocks);
   const order = waits
-    .map(({ value, weight }, index) => ({ value, weight, block: Math.floor((index * blocks) / waits.length) }))
+    .map(({ value, weight }) => {
+      const block = Math.min(blocks - 1, Math.floor(before / blockWeight));
+      before += weight;
+      return { value, weight, block };
+    })
     .sort((a, b) => b.value - a.value);
   for (const { block, weight } of order) blockWeights[block] = (blockWeights[block] as number) + weight;
   const values = Float64Array.from(order, ({ value }) => value);

@@ -73,7 +73,7 @@ export function diffRows(beforeRows: readonly RequestRow[], afterRows: readonly 
   const replica = leader ? replicaOfTail(now.waits, tail) : {};
   const notes = [
     verdictNote(judgement, old.waits.length, now.waits.length),
-    `The shares come from the slowest ${percent(tailShare)} of each side: ${count(bandOf(old.sorted, 0, tailShare).length)} requests before and ${count(tail.length)} after.`,
+    `The shares come from the slowest ${percent(tailShare)} of each side: ${count(totalWeight(bandOf(old.sorted, 0, tailShare)))} requests before and ${count(totalWeight(tail))} after.`,
     trafficNote(traffic),
     engineNote(engine, leader !== undefined && parts.slow_engine > change / 4),
     replica.note,
