@@ -1,7 +1,8 @@
 import type { GpuSelector } from '@tokenwait/signals';
 
 export interface ReplicaOptions {
-  name: string;
+  /** By default its host and port. */
+  name?: string;
   /** The server's address, with or without `/v1`. */
   url: URL | string;
   /** For its `/metrics`. */

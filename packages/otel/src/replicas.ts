@@ -25,7 +25,7 @@ export class Replicas {
   }
 
   add(server: string | URL | ReplicaOptions): Replica {
-    const options: Partial<ReplicaOptions> =
+    const options: ReplicaOptions =
       typeof server === 'string' || server instanceof URL ? { url: server } : { ...server };
     const url = httpUrl(options.url, "A replica's url");
     url.pathname = url.pathname.replace(/(\/v1)?\/*$/, '');

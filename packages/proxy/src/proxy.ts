@@ -79,7 +79,7 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
   });
   page.routes(admin);
   const metrics = new Metrics({
-    replicas: options.upstreams.map(({ name }) => name),
+    replicas: upstreams.map(({ replica }) => replica.name),
     exemplars: 'otlp' in telemetry.exporters,
     status,
     waiting: () => processor.waiting(1),
