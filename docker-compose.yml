@@ -19,6 +19,8 @@ x-proxy: &proxy
 x-proxy-environment: &proxy-environment
   TOKENWAIT_PORT: "8080"
   TOKENWAIT_ADMIN_PORT: "8081"
+  # The name by which Prometheus and vLLM reach the admin port.
+  TOKENWAIT_ADMIN_ALLOW_HOST: proxy
   TOKENWAIT_DRAIN_TIMEOUT: 60s
   TOKENWAIT_TENANT_HEADER: x-tenant
   TOKENWAIT_TRACE_URL: http://localhost:16686

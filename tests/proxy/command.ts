@@ -19,9 +19,11 @@ export interface Command {
   exitCode: Promise<number | null>;
 }
 
-/** Runs the built command, with no variables but these. */
-export function run(args: string[], env: Record<string, string> = {}): Command {
-  const child = spawn(process.execPath, [ENTRY, ...args], { env });
+/** Runs the built command, with no variables but these. `limit` holds arguments for `ulimit`. */
+export function run(args: string[], env: Record<string, string> = {}, limit?: string): Command {
+  const child = limit
+    ? spawn('/bin/sh', ['-c', `ulimit ${limit} && exec "$@"`, 'sh', process.execPath, ENTRY, ...args], { env })
+    : spawn(process.execPath, [ENTRY, ...args], { env });
   const [stdout, stderr] = [new Inbox<string>(), new Inbox<string>()];
   createInterface(child.stdout).on('line', stdout.push);
   createInterface(child.stderr).on('line', stderr.push);
@@ -32,8 +34,9 @@ export function run(args: string[], env: Record<string, string> = {}): Command {
 export async function runProxy(
   args: string[],
   env?: Record<string, string>,
+  limit?: string,
 ): Promise<Command & { url: string; adminUrl: string; stop(): Promise<number | null> }> {
-  const command = run(['proxy', '--port', '0', '--admin-port', '0', ...args], env);
+  const command = run(['proxy', '--port', '0', '--admin-port', '0', ...args], env, limit);
   const line = await Promise.race([
     command.stderr.find((each) => each.startsWith('Listening on')),
     command.exitCode.then(() => undefined),

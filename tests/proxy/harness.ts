@@ -223,6 +223,7 @@ export async function proxyTo(urls: string[], settings: Settings = {}): Promise<
     port: 0,
     adminHost: '127.0.0.1',
     adminPort: 0,
+    uploadTimeoutMs: 60_000,
     connectTimeoutMs: 60_000,
     headersTimeoutMs: 60_000,
     idleTimeoutMs: 60_000,

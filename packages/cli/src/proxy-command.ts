@@ -62,6 +62,10 @@ export async function launchProxy(flags: Flags, env: Environment, { log, onReque
     port: settings.port,
     adminHost: settings.adminHost,
     adminPort: settings.adminPort,
+    adminAllowedHosts: settings.adminAllowHost,
+    adminToken: settings.adminToken,
+    allowedRoutes: settings.allowRoute,
+    uploadTimeoutMs: settings.uploadTimeout,
     connectTimeoutMs: settings.connectTimeout,
     headersTimeoutMs: settings.headersTimeout,
     idleTimeoutMs: settings.idleTimeout,
@@ -104,7 +108,8 @@ async function exportersOf(
   } else if (url) log('OTEL_SDK_DISABLED or OTEL_TRACES_EXPORTER turns the OTLP export off.');
   else log('No OTLP endpoint, so slow requests are printed here. For traces, set OTEL_EXPORTER_OTLP_ENDPOINT.');
   if (record !== undefined) {
-    exporters.record = await openRecordFile(record).catch((error: unknown) => {
+    const limits = { maxBytes: settings.maxRecordSize, maxFiles: settings.maxRecordFiles };
+    exporters.record = await openRecordFile(record, { ...limits, log }).catch((error: unknown) => {
       throw new UsageError(`--record: ${fileProblem(record, error)}`);
     });
   }

@@ -1,2 +1,3 @@
 export type { ProxyOptions } from './options.ts';
 export { ListenError, type RunningProxy, startProxy } from './proxy.ts';
+export { isPlainPath } from './traffic/allowed-routes.ts';

@@ -6,6 +6,12 @@ export interface ProxyOptions {
   port: number;
   adminHost: string;
   adminPort: number;
+  /** Names that the admin port answers to, besides its own. */
+  adminAllowedHosts?: string[];
+  adminToken?: string;
+  /** Path prefixes, with no slash at the end. Without any, every path is forwarded. */
+  allowedRoutes?: string[];
+  uploadTimeoutMs: number;
   connectTimeoutMs: number;
   headersTimeoutMs: number;
   idleTimeoutMs: number;

@@ -73,6 +73,11 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
     ...processor.counts,
   });
   const admin = adminServer({
+    access: {
+      names: [options.adminHost, ...(options.adminAllowedHosts ?? [])].map((name) => name.toLowerCase()),
+      token: options.adminToken,
+      log,
+    },
     isReady: () => !closing,
     status,
     onSpans: (spans) => processor.receiveEngineSpans(spans),
@@ -105,6 +110,9 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
     const url = await listen(traffic.app, options.host, options.port, '--host or --port');
     advice.adminUrl = adminUrl;
     log(`Listening on ${url}, admin on ${adminUrl}`);
+    if (options.adminToken === undefined && !/^http:\/\/(127\.|\[::1\])/.test(adminUrl)) {
+      log('The admin port is open beyond loopback, with no --admin-token. It shows model and tenant names.');
+    }
     advice.atStart();
     for (const [index, { replica }] of upstreams.entries()) {
       void probe(replica, options.upstreams[index]?.ca, probing.signal).then((found) => {

@@ -1,4 +1,5 @@
 import { DEFAULTS } from '@tokenwait/core';
+import { isPlainPath } from '@tokenwait/proxy';
 import { parseGpuSelector } from '@tokenwait/signals';
 import type { Table, Values } from './table.ts';
 import * as value from './values.ts';
@@ -18,6 +19,23 @@ function tenantHeader(text: string): string {
     throw new Error('holds a credential, which must not reach a span. Choose a header that holds a name.');
   }
   return name;
+}
+
+function routePrefix(text: string): string {
+  const path = text.replace(/^\/?/, '/').replace(/\/\*{0,2}$/, '');
+  if (isPlainPath(`${path}/`)) return path;
+  throw new Error('is not the start of a path. Try /v1, with no host, query, wildcard, dots or percent-encoding.');
+}
+
+function hostName(text: string): string {
+  const { hostname, pathname } = value.httpUrl(text, 'tokenwait.example.com');
+  if (pathname === '/' && !hostname.includes('*')) return hostname.replace(/\.$/, '');
+  throw new Error('is not a host name. Try tokenwait.example.com, with no wildcard or path.');
+}
+
+function recordFiles(text: string): number {
+  if (/^\d{1,6}$/.test(text) && Number(text) >= 2) return Number(text);
+  throw new Error('is not a whole number from 2 to 999999.');
 }
 
 function sampleRate(text: string): number {
@@ -60,8 +78,26 @@ export const PROXY_SETTINGS = {
   },
   host: { takes: 'ADDRESS', parse: value.host, default: '127.0.0.1', doc: 'Where clients connect.' },
   port: { takes: 'PORT', parse: value.port, default: '8080', doc: 'The port for clients.' },
+  allowRoute: {
+    takes: 'PREFIX',
+    parse: routePrefix,
+    separator: LIST,
+    doc: 'Forward only the paths under these, as in `/v1`. Others get 403. By default, all are forwarded.',
+  },
   adminHost: { takes: 'ADDRESS', parse: value.host, default: '127.0.0.1', doc: 'Where the admin port listens.' },
   adminPort: { takes: 'PORT', parse: value.port, default: '8081', doc: "Health, status and vLLM's own spans." },
+  adminAllowHost: {
+    takes: 'NAME',
+    parse: hostName,
+    separator: LIST,
+    doc: 'Names by which the admin port may be reached, besides `localhost` and IP addresses. Others get 421.',
+  },
+  adminToken: {
+    takes: 'TOKEN',
+    // Any text will do, and a parser's error would show it.
+    parse: (text: string) => text,
+    doc: "Required on the admin port, but for its probes. Set it as a variable: other users can see a program's flags.",
+  },
   otlpEndpoint: {
     takes: 'URL',
     parse: value.otlpBase,
@@ -79,6 +115,18 @@ export const PROXY_SETTINGS = {
     doc: '`http/protobuf` or `http/json`.',
   },
   record: { takes: 'FILE', parse: value.path, doc: 'Append spans to this file, as OTLP JSON lines.' },
+  maxRecordSize: {
+    takes: 'SIZE',
+    parse: value.byteSize,
+    default: '256MiB',
+    doc: 'At this size the record file is renamed to a numbered part, and begun anew.',
+  },
+  maxRecordFiles: {
+    takes: 'COUNT',
+    parse: recordFiles,
+    default: '20',
+    doc: 'The record file and its parts. Past this many, the oldest part is deleted.',
+  },
   sampleRate: {
     takes: 'SHARE',
     parse: sampleRate,
@@ -129,6 +177,12 @@ export const PROXY_SETTINGS = {
     parse: value.milliseconds,
     default: '250ms',
     doc: "Between reads of vLLM's `/metrics`. It grows while they are slow.",
+  },
+  uploadTimeout: {
+    takes: 'DURATION',
+    parse: value.milliseconds,
+    default: '10m',
+    doc: "For a client's whole request to arrive. Its headers get 60 s at most.",
   },
   connectTimeout: { takes: 'DURATION', parse: value.milliseconds, default: '10s', doc: 'For a connection upstream.' },
   headersTimeout: {

@@ -61,6 +61,8 @@ export function readSettings<Declared extends Table>(
         }
       },
     );
+    // An empty list can mean "no restriction", which `--allow-route "$UNSET"` must not quietly give.
+    if (texts.length > 0 && parsed.length === 0) problems.push(`${fromVariable ?? flagOf(name)}: the list is empty.`);
     values[name] = separator ? parsed : parsed[0];
   }
   if (problems.length > 0) throw new UsageError(...problems);

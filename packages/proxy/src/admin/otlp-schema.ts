@@ -31,7 +31,18 @@ message KeyValues { repeated KeyValue values = 1; }
 
 const Request = protobuf.parse(SCHEMA).root.lookupType('Request');
 
-/** In the shape of OTLP JSON, but with ids as bytes. */
-export function decodeProtobuf(bytes: Buffer): unknown {
-  return Request.toObject(Request.decode(bytes), { longs: String });
+/** A message that is past a limit. The text is for its sender. */
+export class TooComplex extends Error {}
+
+/** In the shape of OTLP JSON, but with ids as bytes. A part is a field, at any depth. */
+export function decodeProtobuf(bytes: Buffer, maxParts = Number.POSITIVE_INFINITY): unknown {
+  const reader = protobuf.Reader.create(bytes);
+  const tag = reader.tag.bind(reader);
+  let parts = 0;
+  // The decoder has no limit on how much it builds, but it reads each field's tag through here.
+  reader.tag = () => {
+    if (++parts > maxParts) throw new TooComplex(`The message has over ${maxParts} parts.`);
+    return tag();
+  };
+  return Request.toObject(Request.decode(reader), { longs: String });
 }

@@ -1,11 +1,19 @@
-import { type ServerResponse, STATUS_CODES } from 'node:http';
+import { maxHeaderSize, type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Ending } from '@tokenwait/otel';
+import { headOf } from './headers.ts';
 
 type Failure = Extract<Ending, { errorType: string }>;
 
+/** Far beyond any schema or tool call. */
+export const MAX_JSON_DEPTH = 512;
+
 /** Every error that the proxy itself gives. The key is the reply's `code` and the span's `error.type`. */
 const ERRORS = {
-  bad_request: ['rejected', 400, 'The request line or a header cannot be forwarded.'],
+  bad_request: ['rejected', 400, 'The request is not valid HTTP, or a part of it cannot be forwarded.'],
+  json_too_deep: ['rejected', 400, `The request body nests deeper than ${MAX_JSON_DEPTH} levels.`],
+  route_not_allowed: ['rejected', 403, 'The path is not under an --allow-route, or is not written plainly.'],
+  upload_timeout: ['timeout', 408, 'The request did not arrive within --upload-timeout, or its headers within 60 s.'],
+  headers_too_large: ['rejected', 431, `The request headers are larger than ${maxHeaderSize} bytes.`],
   body_too_large: ['rejected', 413, 'The request body is larger than --max-body-size.'],
   too_many_bodies: ['rejected', 503, 'The request bodies in flight are larger than --max-held-bodies. Try again.'],
   upstream_unreachable: ['upstream_error', 502, 'No upstream accepted a connection.'],
@@ -39,11 +47,33 @@ export function endingOf(code: ErrorCode, replyStarted: boolean): Failure {
   return { kind: replyStarted && kind === 'upstream_error' ? 'truncated' : kind, errorType: code, status };
 }
 
+/** Why Node could not read a request. Nothing, where the client has simply gone. */
+export function clientErrorCodeOf(error: Error): ErrorCode | undefined {
+  const code = systemCodeOf(error);
+  if (code === 'ERR_HTTP_REQUEST_TIMEOUT') return 'upload_timeout';
+  if (code === 'HPE_HEADER_OVERFLOW') return 'headers_too_large';
+  return code.startsWith('HPE_') && code !== 'HPE_INVALID_EOF_STATE' ? 'bad_request' : undefined;
+}
+
 /** In OpenAI's shape. */
-export function sendError(response: ServerResponse, code: ErrorCode): void {
+function replyOf(code: ErrorCode): { status: number; headers: string[]; body: string } {
   const [, status, message] = ERRORS[code];
   const body = JSON.stringify({ error: { message: `tokenwait: ${message}`, type: 'proxy_error', param: null, code } });
-  const headers = { 'content-type': 'application/json', 'content-length': Buffer.byteLength(body) };
+  return {
+    status,
+    headers: ['content-type', 'application/json', 'content-length', `${Buffer.byteLength(body)}`],
+    body,
+  };
+}
+
+/** For a connection on which no request could be read. */
+export function rawError(code: ErrorCode): string {
+  const { status, headers, body } = replyOf(code);
+  return headOf(`HTTP/1.1 ${status} ${STATUS_CODES[status]}`, [...headers, 'connection', 'close']) + body;
+}
+
+export function sendError(response: ServerResponse, code: ErrorCode): void {
+  const { status, headers, body } = replyOf(code);
   response.writeHead(status, STATUS_CODES[status], headers).write(body);
   // Ending can close the connection, and that would reset a client that sends its whole body before it reads.
   if (response.req.complete) response.end();

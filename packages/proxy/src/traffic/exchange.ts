@@ -2,6 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { type Ending, inferenceRoute } from '@tokenwait/otel';
 import type { ProxyOptions } from '../options.ts';
+import { isAllowed, withoutHost } from './allowed-routes.ts';
 import { type ErrorCode, endingOf, sendError } from './errors.ts';
 import { headOf, nextHop, type RawHeaders } from './headers.ts';
 import { Relay } from './relay.ts';
@@ -38,8 +39,7 @@ export class Exchange {
     this.#request = request;
     this.#response = response;
     this.#upload = new Upload(request, context.budget, (code) => this.fail(code));
-    // A target in absolute form loses its host: no request chooses the upstream.
-    this.#target = (request.url ?? '/').replace(/^https?:\/\/[^/?]*\/?/i, '/');
+    this.#target = withoutHost(request.url ?? '/');
   }
 
   start(upgrade?: string): void {
@@ -48,7 +48,8 @@ export class Exchange {
     if (route) this.#traced = traceRequest(this.#context.tracing, request, route);
     this.#response.once('close', () => this.abandon());
 
-    if (upload.announcedTooLarge) this.fail('body_too_large');
+    if (!isAllowed(this.#target, this.#context.options.allowedRoutes)) this.fail('route_not_allowed');
+    else if (upload.announcedTooLarge) this.fail('body_too_large');
     else if (!upload.exists) this.#send({ upgrade }, {}, false);
     else if (route && !/^multipart\//i.test(request.headers['content-type'] ?? '')) {
       upload.hold((pieces) => this.#sendWhole(pieces));

@@ -1,10 +1,11 @@
 import { type IncomingMessage, type Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
+import { clientErrorCodeOf, rawError } from './errors.ts';
 import { Exchange, type ExchangeContext } from './exchange.ts';
 import { headOf, pairsOf } from './headers.ts';
 
-const UPLOAD_TIMEOUT_MS = 600_000;
+const REQUEST_HEADERS_TIMEOUT_MS = 60_000;
 /** For replies that have ended but are still on their way to the client. */
 const LAST_BYTES_MS = 2000;
 
@@ -12,7 +13,8 @@ const LAST_BYTES_MS = 2000;
 export class TrafficServer {
   readonly app: FastifyInstance;
   readonly #context: ExchangeContext;
-  readonly #open = new Set<Exchange>();
+  readonly #open = new Map<Exchange, IncomingMessage>();
+  readonly #latest = new WeakMap<Socket, ServerResponse>();
   /** A pipelined reply has no socket until its turn, and would never hear that the client left. */
   readonly #pipelined = new WeakMap<Socket, Set<Exchange>>();
   #onIdle: (() => void) | undefined;
@@ -30,8 +32,12 @@ export class TrafficServer {
       reply.hijack();
       this.#forward(request.raw, reply.raw);
     };
+    const requestTimeout = context.options.uploadTimeoutMs;
+    const headersTimeout = Math.min(requestTimeout, REQUEST_HEADERS_TIMEOUT_MS);
     this.app = Fastify({
-      requestTimeout: UPLOAD_TIMEOUT_MS,
+      requestTimeout,
+      http: { requestTimeout, headersTimeout, connectionsCheckingInterval: Math.min(requestTimeout, 1000) },
+      clientErrorHandler: (error, socket) => this.#unreadable(error, socket),
       frameworkErrors: (_error, request, reply) => forward(request, reply),
     });
     this.app.addHook('onRequest', forward);
@@ -58,15 +64,28 @@ export class TrafficServer {
   }
 
   cut(): void {
-    for (const exchange of this.#open) exchange.fail('drain_timeout');
+    for (const exchange of this.#open.keys()) exchange.fail('drain_timeout');
   }
 
   #forward(request: IncomingMessage, response: ServerResponse, upgrade?: string): void {
     if (!this.app.server.listening) response.shouldKeepAlive = false;
     const exchange = new Exchange(this.#context, request, response);
-    this.#open.add(exchange);
+    this.#open.set(exchange, request);
+    this.#latest.set(request.socket, response);
     if (!response.socket) this.#watchPipelined(request.socket, response, exchange);
     exchange.start(upgrade);
+  }
+
+  /** Fastify's own answer has another shape, and would be written into the middle of an open reply. */
+  #unreadable(error: Error, socket: Socket): void {
+    const [code, latest] = [clientErrorCodeOf(error), this.#latest.get(socket)];
+    if (code && socket.writable) {
+      if (latest && !latest.req.complete) [...this.#open].find(([, request]) => request === latest.req)?.[0].fail(code);
+      else if (!latest || latest.writableFinished) socket.write(rawError(code));
+    }
+    // A turn later, since Node holds a reply's first bytes back until then. Meanwhile nothing more may be read.
+    setImmediate(() => socket.destroy());
+    socket.pause();
   }
 
   #watchPipelined(socket: Socket, response: ServerResponse, exchange: Exchange): void {

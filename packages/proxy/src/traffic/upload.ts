@@ -1,11 +1,15 @@
 import type { IncomingMessage } from 'node:http';
-import type { ErrorCode } from './errors.ts';
+import { JsonShape } from '../json-shape.ts';
+import { type ErrorCode, MAX_JSON_DEPTH } from './errors.ts';
 
 export interface BodyBudget {
   maxBodyBytes: number;
   /** What all requests together may still hold. */
   freeBytes: number;
 }
+
+/** Each read costs some hundred bytes beyond its own, and a client can make every byte a read. */
+const MAX_LOOSE_READS = 1024;
 
 /** A request's body, within the limits: held whole, or passed through as it comes. */
 export class Upload {
@@ -14,6 +18,7 @@ export class Upload {
   readonly #request: IncomingMessage;
   readonly #budget: BodyBudget;
   readonly #refuse: (code: ErrorCode) => void;
+  readonly #held: Buffer[] = [];
   #heldBytes = 0;
   #discarded = false;
 
@@ -32,18 +37,22 @@ export class Upload {
   }
 
   hold(onWhole: (pieces: Buffer[]) => void): void {
-    const chunks: Buffer[] = [];
+    const [held, shape] = [this.#held, new JsonShape()];
+    let joined = 0;
     this.#request.on('data', (chunk: Buffer) => {
-      if (this.#discarded) return void chunks.splice(0);
-      chunks.push(chunk);
+      if (this.#discarded) return;
+      if (held.push(chunk) - joined > MAX_LOOSE_READS) joined = held.push(Buffer.concat(held.splice(joined)));
+      shape.push(chunk);
       this.#heldBytes += chunk.length;
       this.#budget.freeBytes -= chunk.length;
       if (this.#heldBytes > this.#budget.maxBodyBytes) this.#refuse('body_too_large');
       else if (this.#budget.freeBytes < 0) this.#refuse('too_many_bodies');
+      else if (shape.deepest > MAX_JSON_DEPTH) this.#refuse('json_too_deep');
     });
     this.#request.on('end', () => {
-      if (!this.#discarded) onWhole(chunks.splice(0));
+      if (!this.#discarded) onWhole(held.splice(0));
     });
+    if (this.#announcedBytes > this.#budget.freeBytes) this.#refuse('too_many_bodies');
   }
 
   async *passThrough(): AsyncGenerator<Buffer> {
@@ -65,6 +74,7 @@ export class Upload {
   /** Reads the rest into nothing, so that a client that is still sending gets its reply. */
   discard(): void {
     this.#discarded = true;
+    this.#held.length = 0;
     this.release();
     // Not `resume`, which is forgotten while `passThrough` is reading.
     this.#request.on('data', () => {});

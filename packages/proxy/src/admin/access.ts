@@ -1,0 +1,53 @@
+import { createHash, timingSafeEqual } from 'node:crypto';
+import { isIP } from 'node:net';
+import type { FastifyInstance } from 'fastify';
+
+export interface Access {
+  /** In lower case. */
+  names: string[];
+  token: string | undefined;
+  log(line: string): void;
+}
+
+/** Probes carry no token and any `Host`, and learn only that the proxy is up. */
+const PROBES = ['/healthz', '/readyz'];
+const REFUSALS = {
+  401: "Give the proxy's --admin-token as a bearer token, or as the password of any user.",
+  421: "The admin port does not answer to this host name. Use its IP address, or add the name to the proxy's --admin-allow-host.",
+};
+
+/** Guards every route of the admin port, before any body is read. */
+export function guard(app: FastifyInstance, { names, token, log }: Access): void {
+  const expected = token === undefined ? undefined : digestOf(Buffer.from(token));
+  const reported = new Set<number>();
+  app.addHook('onRequest', ({ headers, routeOptions }, reply, pass) => {
+    if (PROBES.includes(routeOptions.url ?? '')) return pass();
+    const knowsHost = isOurs(headers.host ?? '', names);
+    if (knowsHost && (!expected || timingSafeEqual(expected, digestOf(tokenIn(headers.authorization))))) return pass();
+    const status = knowsHost ? 401 : 421;
+    // Prometheus and vLLM show a status at most, so their operator needs to hear it from us.
+    if (!reported.has(status)) log(`admin: a request got ${status}, and others may follow. ${REFUSALS[status]}`);
+    reported.add(status);
+    if (status === 401) reply.header('www-authenticate', 'Basic realm="tokenwait", charset="UTF-8"');
+    reply.code(status).send(`${REFUSALS[status]}\n`);
+  });
+}
+
+/** Any web site can point a name of its own at our address, and then read us from a browser. It cannot with these. */
+export function isOurs(host: string, names: readonly string[]): boolean {
+  const [, ipv6, name] = /^(?:\[([^\]]*)\]|([^:]*))(?::\d*)?$/.exec(host.toLowerCase()) ?? [];
+  if (name === undefined) return isIP(ipv6 ?? '') === 6;
+  return isIP(name) === 4 || ['localhost', ...names].includes(name.replace(/\.$/, ''));
+}
+
+/** Basic is for browsers, which ask for it themselves and then send it with the page's own requests. */
+export function tokenIn(authorization = ''): Buffer {
+  const [, scheme = '', value = ''] = /^(bearer|basic) +(.*)$/i.exec(authorization) ?? [];
+  if (scheme.toLowerCase() !== 'basic') return Buffer.from(value, 'latin1');
+  const pair = Buffer.from(value, 'base64');
+  return pair.subarray(pair.indexOf(':') + 1);
+}
+
+function digestOf(bytes: Buffer): Buffer {
+  return createHash('sha256').update(bytes).digest();
+}
