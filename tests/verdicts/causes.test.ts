@@ -84,6 +84,18 @@ describe.each(settings)('on %s', (_name, card, options) => {
     expect(slow.at(-1)['tokenwait.evidence']).toMatch(/Steps took (2\.9|3\.0|3\.1) times as long as they did before/);
   });
 
+  test('a power cap is no cause, and is not offered as the reason for a slow engine', () => {
+    const documents = many(12, (index) => ({ at: index * 5, tokens: Math.round(longPrompt / 10), output: 30 }));
+    const simulated = simulate(card, documents, { ...options, replica: 'a', slowdown: (at) => (at > 32 ? 3 : 1) });
+    const sample = (at) => ({ at, utilization: 0.95, smClockMhz: 1515, throttleReasons: ['power_cap'] });
+    const { slow } = track([
+      simulated,
+      { timed: many(60, (at) => [at, { type: 'gpu', replica: 'a', sample: sample(at) }]) },
+    ]);
+    expect(slow).toHaveLength(5);
+    expect(slow.at(-1)['tokenwait.evidence']).toContain('at its power cap and 1,515 MHz, as busy GPUs often are');
+  });
+
   test('an engine that slows down until every step holds a prefill is still slow_engine', () => {
     const tokens = Math.round((2 * card.step) / card.perToken);
     const steady = many(400, (index) => ({ at: index * card.step * 10, tokens: tokens + (index % 7) * 9, output: 12 }));

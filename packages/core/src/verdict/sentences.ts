@@ -116,6 +116,9 @@ function gpuClause({ gpu, from }: Evidence): string {
   const reasons = [...new Set(fresh.flatMap((sample) => sample.throttleReasons ?? []))];
   const throttled = fresh.filter((sample) => sample.throttleReasons?.length);
   const clock = lowest(throttled.map((sample) => sample.smClockMhz));
+  // A healthy GPU reaches its power cap under any heavy load, so that reason alone must not read as the fault.
+  if (reasons.join() === 'power_cap')
+    return `; the GPU was at its power cap${clock ? ` and ${count(clock)} MHz` : ''}, as busy GPUs often are`;
   if (reasons.length > 0)
     return `; the GPU was throttled (${reasons.join(', ')})${clock ? ` to ${count(clock)} MHz` : ''}`;
   const busiest = highest(fresh.map((sample) => sample.utilization));
