@@ -17,7 +17,7 @@ export function section(title: string, lines: Line[]): Line[] {
 export function blockerLines(blockers: TopBlocker[]): string[] {
   const rows = blockers.map(({ traceId, tenant, inputTokens, ...harm }) => [
     traceId,
-    `cost ${requests(Math.round(harm.requests))} ${seconds(harm.seconds)}`,
+    `held up ${requests(Math.round(harm.requests))} by ${seconds(harm.seconds)} in all`,
     [inputTokens && `${formatCount(inputTokens)} tokens`, tenant && `from ${tenant}`].filter(Boolean).join(' '),
   ]);
   return table(rows, [0, 1, 2]);
