@@ -109,5 +109,6 @@ async function close() {
   clearInterval(sweep);
   await Promise.all([provider.shutdown(), admin.close(), dispatcher.close()]);
 }
-// npm passes on a signal that the whole process group got, so it can arrive twice.
+// npm passes on a signal that the whole process group got, so it can arrive twice. The script in package.json uses
+// `exec`, or a signal for npm alone would stop at its shell.
 for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => (closing ??= close()));

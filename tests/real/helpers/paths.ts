@@ -7,7 +7,7 @@ export function inRepository(path: string): string {
 }
 
 /** A program that tools/install.sh has installed. */
-export function installed(name: 'jaeger' | 'otelcol' | 'nginx'): string {
+export function installed(name: 'jaeger' | 'otelcol' | 'nginx' | 'node-current'): string {
   const cache = process.env.XDG_CACHE_HOME || join(homedir(), '.cache');
   return join(process.env.REAL_TEST_TOOLS || join(cache, 'tokenwait-tools'), name);
 }

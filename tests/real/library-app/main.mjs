@@ -1,0 +1,3 @@
+import run from './app.cjs';
+
+await run(await import('@tokenwait/otel'));
