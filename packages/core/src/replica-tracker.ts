@@ -99,6 +99,8 @@ export class ReplicaTracker {
   tick(at: number, limit: number): boolean {
     this.#now = at;
     this.evidence.tick(at, this.#context.stuckAfter);
+    const [oldest] = this.#entries.values();
+    this.evidence.forgetBefore(oldest?.request?.sentAt ?? oldest?.start.startedAt ?? at);
     // An answer can outlast our history of its wait.
     for (const entry of this.#unsettled) if (at - waitOf(entry).to > MAX_HOLD) this.#settle(entry);
     for (const entry of this.#held) this.#resolve(entry, false);

@@ -15,6 +15,12 @@ export class Series<Item extends { at: number }> {
     if (this.#items.length > this.#limit * 1.25) this.#items = this.#items.slice(-this.#limit);
   }
 
+  /** Drops what is older than the newest item at or before `time`, once that is a good part of all. */
+  forgetBefore(time: number): void {
+    const stale = this.#countUpTo(time) - 1;
+    if (stale > this.#items.length / 4) this.#items = this.#items.slice(stale);
+  }
+
   /** Whether nothing since `time` has been dropped. */
   reaches(time: number): boolean {
     return this.#items.length < this.#limit || this.latest(time) !== undefined;

@@ -46,7 +46,7 @@ interface Entry {
 
 /** Seconds: for the application to end its span after the reply, and to end an observation of its span at all. */
 const [MAX_SPAN_WAIT, MAX_OPEN_AGE] = [30, 3600];
-const [MAX_OPEN, MAX_AWAITING_SPAN, MAX_ENGINE_SPANS, RECENT_REQUESTS] = [100_000, 10_000, 256, 20_000];
+const [MAX_OPEN, MAX_AWAITING_SPAN, MAX_ENGINE_SPANS, RECENT_REQUESTS] = [100_000, 10_000, 256, 10_000];
 const OTHER_ROUTE: Route = { path: 'other', operation: 'inference' };
 const EXPANDED: SpanAttributes = { 'tokenwait.expanded': true };
 
@@ -180,7 +180,7 @@ export class Requests {
     const { record } = report;
     this.#awaitingSpan.delete(entry);
     // What the application has said of its own span stands, such as its route and the status that it answered.
-    const attributes = { ...description?.attributes, ...span?.attributes, ...describeRequest(report) };
+    const attributes = Object.assign({}, description?.attributes, span?.attributes, describeRequest(report));
     const notable = isNotable(report) || entry.isBlocker === true;
 
     const settle = (kept: boolean, weight?: number): void => {

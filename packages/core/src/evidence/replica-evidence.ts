@@ -193,6 +193,12 @@ export class ReplicaEvidence {
     return this.waits.reaches(time) && this.#log.steps.reaches(time);
   }
 
+  /** No verdict will be on a request that was sent before `time`, so the history need reach little further. */
+  forgetBefore(time: number): void {
+    this.waits.forgetBefore(time - 2 * MAX_MARGIN);
+    this.#log.steps.forgetBefore(time - 2 * MAX_MARGIN);
+  }
+
   /** About how many steps and neighbours the evidence of an interval has. */
   sizeOf(interval: Interval): number {
     return this.#log.steps.count(interval.from, interval.to) + this.waits.count(interval);

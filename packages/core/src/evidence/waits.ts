@@ -78,6 +78,10 @@ export class Waits<Request extends Neighbour> {
     return this.#arrivals.reaches(time);
   }
 
+  forgetBefore(time: number): void {
+    this.#arrivals.forgetBefore(this.#since(time));
+  }
+
   #since(time: number): number {
     return (this.#arrivals.latest(time)?.since ?? time) - 1e-6;
   }

@@ -59,12 +59,20 @@ export function expandedSpans(span: SpanData): SpanData[] {
 function childOf(
   parent: SpanData,
   spanId: string,
-  fields: { name: string; startTime: HrTime; endTime: HrTime; attributes: Attributes },
+  {
+    name,
+    startTime,
+    endTime,
+    attributes,
+  }: { name: string; startTime: HrTime; endTime: HrTime; attributes: Attributes },
 ): SpanData {
   const parentSpanContext = parent.spanContext();
   const own = { traceId: parentSpanContext.traceId, spanId, traceFlags: TraceFlags.SAMPLED };
   return amended(parent, {
-    ...fields,
+    name,
+    startTime,
+    endTime,
+    attributes,
     kind: SpanKind.INTERNAL,
     spanContext: () => own,
     parentSpanContext,
