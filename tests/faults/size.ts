@@ -1,3 +1,3 @@
-/** `npm run test:faults` sets the mode. */
-export const LONG = process.env.MODE === 'long';
+/** `npm run test:faults` sets it. */
+export const LONG = process.env.FAULT_RUN === 'long';
 export const SEED = Number(process.env.FAULT_SEED ?? 1);
