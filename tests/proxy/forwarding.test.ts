@@ -63,13 +63,6 @@ describe('an untraced request', () => {
   });
 });
 
-test('a request cannot choose its upstream', async () => {
-  const [{ vllm, proxy }, other] = [await setUp(echo), await mockVllm(echo)];
-  await proxy.call('{}', { path: `${other.url}/a?b`, headers: { host: new URL(other.url).host } }).reply;
-  const { request } = await vllm.requests.next();
-  expect([request.url, request.headers.host, other.requests.items]).toEqual(['/a?b', new URL(vllm.url).host, []]);
-});
-
 test("an upstream's path prefix is added, and taken out of its redirects", async () => {
   const vllm = await mockVllm(({ response }) => response.writeHead(307, { location: `${vllm.url}/llm/docs` }).end());
   const proxy = await proxyTo([`${vllm.url}/llm`]);

@@ -1,6 +1,7 @@
+import { once } from 'node:events';
 import { gzipSync } from 'node:zlib';
-import { describe, expect, test } from 'vitest';
-import { call, dial, replies, STREAM_WITH_USAGE, setUp } from './harness.ts';
+import { describe, expect, test, vi } from 'vitest';
+import { call, dial, get, replies, STREAM_WITH_USAGE, setUp } from './harness.ts';
 import { SSE } from './replies.ts';
 
 const post = (path: string, more: string): string => `POST ${path} HTTP/1.1\r\nhost: proxy\r\n${more}\r\n\r\n`;
@@ -98,4 +99,21 @@ test.each([
   const headers = { 'content-type': `application/${type}`, 'content-encoding': 'gzip' };
   const reply = await call(proxy.adminUrl, gzipSync(body), { path: '/v1/traces', headers }).reply;
   expect(reply).toMatchObject({ status: 413, text: expect.stringMatching(reason) });
+});
+
+test('OTLP messages past 32 at once get a 503, until the senders have finished or left', async () => {
+  const { proxy } = await setUp();
+  const options = { path: '/v1/traces', headers: { 'content-type': 'application/json' } };
+  const status = async () => (await call(proxy.adminUrl, '{}', options).reply).status;
+  for (const ending of ['end', 'destroy'] as const) {
+    const open = Array.from({ length: 32 }, () =>
+      call(proxy.adminUrl, null, { ...options, headers: { ...options.headers, expect: '100-continue' } }),
+    );
+    await Promise.all(open.map(({ request }) => once(request, 'continue')));
+    expect(await status()).toBe(503);
+    expect((await get(proxy.adminUrl, '/healthz')).status).toBe(200);
+    for (const { request } of open) request[ending]();
+    await Promise.all(open.map(({ reply }) => reply));
+    await vi.waitUntil(async () => (await status()) === 200, { timeout: 20_000 });
+  }
 });

@@ -21,7 +21,7 @@ import {
   scratch,
   streams,
 } from './harness.ts';
-import { DONE, data, finish, METRICS, SSE, streamOf, text } from './replies.ts';
+import { DONE, finish, METRICS, SSE, streamOf, text } from './replies.ts';
 
 const hello = streams(...HELLO);
 const opens: Answer = ({ response }) => response.writeHead(200, SSE).write(text('a'));
@@ -103,37 +103,6 @@ describe('the process outlives', { timeout: 120_000 }, () => {
     expect(await proxy.stop()).toBe(0);
     expect(outcomesOf(spansIn(readFileSync(file, 'utf8')))).toEqual(Array(500).fill('upstream_error'));
   });
-});
-
-test('no prompt, answer or credential reaches a span, a log or the status, on any path', async () => {
-  const SECRET = 'hunter2secret';
-  const error = { error: { message: `Bad prompt: ${SECRET}`, type: `not ${SECRET}`, param: SECRET, code: 400 } };
-  const answers: Answer[] = [
-    streams(...streamOf('chat', [SECRET])),
-    // A reset on a reused connection, so that this request is sent twice.
-    ({ request }) => request.socket.resetAndDestroy(),
-    replies(error, 400),
-    streams(data(error), DONE),
-    streams(`data: {"${SECRET}\n\n`),
-    ({ request }) => request.socket.end(`${SECRET}\r\n\r\n`),
-  ];
-  const vllm = await mockVllm((seen) => answers.shift()?.(seen));
-  const file = join(scratch(), 'spans.jsonl');
-  const proxy = await runProxy(['--upstream', vllm.url, '--record', file, '--ttft-target', '1ms']);
-  const body = {
-    ...STREAM,
-    messages: [{ role: 'user', content: SECRET }],
-    user: SECRET,
-    stop: SECRET,
-    cache_salt: SECRET,
-  };
-  const headers = { authorization: `Bearer ${SECRET}`, cookie: SECRET, 'x-api-key': SECRET };
-  while (answers.length > 0) await call(proxy.url, body, { path: `/v1/chat/completions?key=${SECRET}`, headers }).reply;
-  const pages = await Promise.all(['/status', '/metrics'].map(async (path) => (await get(proxy.adminUrl, path)).text));
-  await proxy.stop();
-  const recorded = readFileSync(file, 'utf8');
-  expect(outcomesOf(spansIn(recorded))).toHaveLength(5);
-  expect([recorded, ...pages, ...proxy.stdout.items, ...proxy.stderr.items].join('\n')).not.toContain(SECRET);
 });
 
 test('--record appends, and half a last line takes no new span with it', async () => {

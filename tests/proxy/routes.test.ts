@@ -76,3 +76,31 @@ test.each([
   const command = run(['proxy', '--upstream', (await mockVllm()).url, '--allow-route', prefix]);
   expect([await command.exitCode, command.stderr.items]).toEqual([2, [expect.stringContaining(problem)]]);
 });
+
+test('no request can choose its upstream, and no redirect is followed', async () => {
+  const other = await mockVllm(replies({}));
+  const { host } = new URL(other.url);
+  let connections = 0;
+  other.server.on('connection', () => connections++);
+  const { vllm, proxy } = await setUp(({ response }) => response.writeHead(307, { location: other.url }).end());
+  const hints = `host: ${host}\r\nx-forwarded-host: ${host}\r\nforwarded: host="${host}"\r\n`;
+  const ask = async (start: string, more = 'connection: close\r\n'): Promise<string> =>
+    (await dial(proxy.url, `${start} HTTP/1.1\r\n${hints}${more}\r\n`).all).slice(9, 12);
+
+  const forwarded = {
+    '/a': '/a',
+    [`${other.url}/a?b`]: '/a?b',
+    [`HTTPS://user@${host}`]: '/',
+    [`http://proxy/${other.url}/a`]: `/${other.url}/a`,
+    [`//${host}/a`]: `//${host}/a`,
+    [`/\\${host}/a`]: `/\\${host}/a`,
+  };
+  for (const target of Object.keys(forwarded)) expect(await ask(`GET ${target}`), target).toBe('307');
+  expect(await ask(`GET ${other.url}/ws`, 'connection: upgrade\r\nupgrade: websocket\r\n')).toBe('307');
+  for (const target of [`ws://${host}/a`, `@${host}/a`, host]) expect(await ask(`GET ${target}`), target).toBe('400');
+  expect(await ask(`CONNECT ${host}`)).toBe('');
+
+  const seen = vllm.requests.items.map(({ request }) => `http://${request.headers.host}${request.url}`);
+  expect(seen).toEqual([...Object.values(forwarded), '/ws'].map((path) => vllm.url + path));
+  expect(connections).toBe(0);
+});

@@ -3,12 +3,12 @@ import { Collector, type Window } from './collector.ts';
 import { type Coverage, coverageOf, whyEmpty } from './coverage.ts';
 import { SourceError } from './source-error.ts';
 import { Api } from './sources/api.ts';
-import { readPath, readStream } from './sources/files.ts';
+import { readFiles, readPath, readStream } from './sources/files.ts';
 import type { ReadOutcome } from './sources/outcome.ts';
 import { identify } from './sources/server.ts';
 
-/** A file or folder, a server, or the bytes of a file. */
-export type Source = string | URL | AsyncIterable<Uint8Array>;
+/** A file or folder, several files, a server, or the bytes of a file. */
+export type Source = string | string[] | URL | AsyncIterable<Uint8Array>;
 
 export interface ReadOptions extends Window {
   /** Jaeger and Tempo need a start. Without `sinceMs`, it is an hour before this, or else before the window's end. */
@@ -36,6 +36,7 @@ const NEIGHBOURS_MS = 300_000;
 /** Rejects with a `SourceError` where there is no request to be had, or with the file system's own error. */
 export async function readSource(source: Source, options: ReadOptions = {}): Promise<Reading> {
   if (source instanceof URL) return readServer(new Api(source, options.headers ?? {}), options);
+  if (Array.isArray(source)) return collect(options, (collector) => readFiles(source, collector));
   return collect(options, (collector) =>
     typeof source === 'string' ? readPath(source, collector) : readStream(source, collector),
   );

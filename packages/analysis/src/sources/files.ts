@@ -30,10 +30,11 @@ export async function readStream(bytes: AsyncIterable<Uint8Array>, collector: Co
 
 /** Errors of the file system are passed on as they are. */
 export async function readPath(path: string, collector: Collector): Promise<ReadOutcome> {
-  if (!(await stat(path)).isDirectory())
-    return { ...(await readStream(createReadStream(path), collector)), scope: 'Read the file.' };
+  if ((await stat(path)).isDirectory()) return readFiles(await filesIn(path, []), collector);
+  return { ...(await readStream(createReadStream(path), collector)), scope: 'Read the file.' };
+}
 
-  const files = await filesIn(path, []);
+export async function readFiles(files: string[], collector: Collector): Promise<ReadOutcome> {
   const problems: string[] = [];
   let [lines, unreadable] = [0, 0];
   for (const file of files) {

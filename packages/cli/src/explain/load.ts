@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import { type Reading, type ReadOptions, readSource, type Source, SourceError } from '@tokenwait/analysis';
 import { formatCount } from '@tokenwait/core';
 import { fileProblem } from '../file-problem.ts';
+import { withParts } from '../record-parts.ts';
 import type { ReadingSettings } from '../settings/explain-settings.ts';
 import { UsageError } from '../settings/table.ts';
 import { httpUrl } from '../settings/values.ts';
@@ -26,7 +27,7 @@ export async function load(
     source instanceof URL ? source.origin + source.pathname.replace(/\/$/, '') : text === '-' ? 'standard input' : text;
   const progress = progressOf(name);
   try {
-    const reading = await readSource(source, {
+    const reading = await readSource(typeof source === 'string' ? await withParts(source) : source, {
       ...extra,
       sinceMs: since,
       untilMs: until,

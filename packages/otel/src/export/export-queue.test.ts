@@ -114,3 +114,18 @@ test('arrivals do not put off a full batch that is already due', () => {
   vi.advanceTimersByTime(1);
   expect(exportedByThen).toEqual(['full']);
 });
+
+test('large spans of others are bounded by their size, leave in small batches, and push out no request', async () => {
+  const { queue, receiver, names } = start();
+  const attributes = { text: 'a'.repeat(2 ** 20) };
+  queue.add(group('request'));
+  for (let index = 0; index < 100; index++)
+    queue.add({
+      spans: [{ name: `${index}`, attributes } as unknown as ReadableSpan],
+      isRequest: false,
+      notable: false,
+    });
+  expect(queue.counts).toMatchObject({ queuedSpans: 7 + 31, droppedOtherSpans: 69, droppedRequests: 0 });
+  await queue.flush();
+  expect([receiver.batches.length, names().slice(-2)]).toEqual([32, ['99', 'request']]);
+});

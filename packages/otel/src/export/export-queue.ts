@@ -1,4 +1,5 @@
 import { type Exporter, type SpanData, untraced } from '../spans.ts';
+import { weightOf } from './span-weight.ts';
 
 /** Spans that are exported or dropped together. */
 export interface Group {
@@ -7,6 +8,9 @@ export interface Group {
   /** Slow or failed. A full queue drops these last. */
   notable: boolean;
 }
+
+/** Only other spans are weighed. Those of a request hold nothing that is not cut to length. */
+type Queued = Group & { bytes: number };
 
 export interface ExportCounts {
   exportedRequests: number;
@@ -29,6 +33,8 @@ const BATCH_DELAY_MS = 200;
 const MAX_BACKOFF_MS = 5000;
 /** Of the queue and of each batch, what other spans may claim however many requests wait. */
 const OTHERS_SHARE = 0.25;
+/** Other spans can be of any size, so a count does not bound them: in the queue, and in one batch. */
+const [MAX_OTHER_BYTES, BATCH_BYTES] = [32 * 2 ** 20, 2 ** 20];
 
 /** The exporter threw, as it does on a span that it cannot encode. */
 class Unexportable extends Error {}
@@ -45,10 +51,11 @@ export class ExportQueue {
   readonly #exporter: Exporter;
   readonly #options: Required<QueueOptions>;
   readonly #onResult: (error: Error | undefined) => void;
-  readonly #notable: Group[] = [];
-  readonly #ordinary: Group[] = [];
-  readonly #others: Group[] = [];
+  readonly #notable: Queued[] = [];
+  readonly #ordinary: Queued[] = [];
+  readonly #others: Queued[] = [];
   #otherSpans = 0;
+  #otherBytes = 0;
   #timer: NodeJS.Timeout | undefined;
   #timerMs = 0;
   #exporting: Promise<boolean> | undefined;
@@ -65,9 +72,13 @@ export class ExportQueue {
   }
 
   add(group: Group): void {
-    this.#queueOf(group).push(group);
+    const bytes = group.isRequest ? 0 : weightOf(group.spans);
+    this.#queueOf(group).push({ ...group, bytes });
     this.counts.queuedSpans += group.spans.length;
     if (!group.isRequest) this.#otherSpans += group.spans.length;
+    this.#otherBytes += bytes;
+    while (this.#otherBytes > MAX_OTHER_BYTES && this.#others.length > 0)
+      this.#remove(this.#others.splice(0, 1), 'dropped');
     while (this.counts.queuedSpans > (this.#closed ? 0 : this.#options.maxQueuedSpans)) {
       const surplus = this.#otherSpans > this.#options.maxQueuedSpans * OTHERS_SHARE ? this.#others.shift() : undefined;
       const oldest = surplus ?? this.#ordinary.shift() ?? this.#notable.shift() ?? this.#others.shift();
@@ -115,20 +126,21 @@ export class ExportQueue {
     return this.#exporting;
   }
 
-  #takeBatch(): Group[] {
-    const batch: Group[] = [];
-    for (let spans = 0; spans < BATCH_SPANS; ) {
+  #takeBatch(): Queued[] {
+    const batch: Queued[] = [];
+    for (let [spans, bytes] = [0, 0]; spans < BATCH_SPANS && bytes < BATCH_BYTES; ) {
       const owed = spans < BATCH_SPANS * OTHERS_SHARE ? this.#others.shift() : undefined;
       const group = owed ?? this.#notable.shift() ?? this.#ordinary.shift() ?? this.#others.shift();
       if (!group) break;
       batch.push(group);
       spans += group.spans.length;
+      bytes += group.bytes;
     }
     return batch;
   }
 
   /** Resolves to whether the batch has left the queue. */
-  async #send(batch: Group[]): Promise<boolean> {
+  async #send(batch: Queued[]): Promise<boolean> {
     if (batch.length === 0) return true;
     const error = await this.#export(batch.flatMap((group) => group.spans));
     const again = error !== undefined && !isRefusal(error);
@@ -160,8 +172,9 @@ export class ExportQueue {
       .finally(() => clearTimeout(timer));
   }
 
-  #remove(groups: Group[], fate: 'exported' | 'dropped'): void {
-    for (const { spans, isRequest } of groups) {
+  #remove(groups: Queued[], fate: 'exported' | 'dropped'): void {
+    for (const { spans, isRequest, bytes } of groups) {
+      this.#otherBytes -= bytes;
       this.counts.queuedSpans -= spans.length;
       if (isRequest) this.counts[`${fate}Requests`]++;
       else this.#otherSpans -= spans.length;
@@ -169,7 +182,7 @@ export class ExportQueue {
     }
   }
 
-  #queueOf(group: Group): Group[] {
+  #queueOf(group: Group): Queued[] {
     if (!group.isRequest) return this.#others;
     return group.notable ? this.#notable : this.#ordinary;
   }

@@ -1,7 +1,7 @@
 import { promisify } from 'node:util';
 import { gunzip } from 'node:zlib';
 import type { ReadableSpan } from '@opentelemetry/sdk-trace-base';
-import Fastify, { type FastifyInstance } from 'fastify';
+import Fastify, { type FastifyInstance, type onRequestHookHandler } from 'fastify';
 import { JsonShape } from '../json-shape.ts';
 import { type Access, guard } from './access.ts';
 import { decodeProtobuf, TooComplex } from './otlp-schema.ts';
@@ -19,6 +19,8 @@ const MAX_OTLP_BYTES = 4 * 1024 * 1024;
 /** Two bytes can stand for an object of a hundred, so bytes alone do not bound memory. */
 const MAX_OTLP_PARTS = 200_000;
 const MAX_OTLP_DEPTH = 100;
+/** Each API server of vLLM sends one at a time. */
+const MAX_OTLP_AT_ONCE = 32;
 const [PROTOBUF, JSON_TYPE] = ['application/x-protobuf', 'application/json'];
 const inflate = promisify(gunzip);
 
@@ -32,7 +34,15 @@ export function adminServer(context: AdminContext): FastifyInstance {
   app.get('/readyz', (_request, reply) => (context.isReady() ? 'ready\n' : reply.code(503).send('draining\n')));
   app.get('/status', () => context.status());
 
-  app.post<{ Body?: Buffer }>('/v1/traces', async ({ headers, body = Buffer.alloc(0) }, reply) => {
+  let receiving = 0;
+  const onRequest: onRequestHookHandler = (request, reply, pass) => {
+    if (receiving >= MAX_OTLP_AT_ONCE)
+      return void reply.code(503).send({ message: `${MAX_OTLP_AT_ONCE} messages are arriving already. Try again.` });
+    receiving++;
+    request.raw.once('close', () => receiving--);
+    pass();
+  };
+  app.post<{ Body?: Buffer }>('/v1/traces', { onRequest }, async ({ headers, body = Buffer.alloc(0) }, reply) => {
     const isJson = headers['content-type']?.toLowerCase().startsWith(JSON_TYPE) === true;
     try {
       const bytes =
