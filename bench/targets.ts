@@ -25,7 +25,6 @@ const folder = mkdtempSync(join(tmpdir(), 'tokenwait-bench-'));
 process.on('exit', () => rmSync(folder, { recursive: true }));
 
 function installed(name: string): string {
-  if (process.env.SKIP) return `${process.env.HOME}/.cache/tokenwait-tools/${name}`;
   const tools = execFileSync('tests/real/tools/install.sh', ['bench'], { stdio: ['ignore', 'pipe', 'inherit'] });
   return join(tools.toString().trim(), name);
 }

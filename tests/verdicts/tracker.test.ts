@@ -1,4 +1,5 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
+import { Series } from '../../packages/core/src/series.ts';
 import { CARDS, chats, seeded, simulate, track } from './virtual-engine.ts';
 
 const card = CARDS['a slow card with a small budget'];
@@ -45,6 +46,18 @@ test('an unstreamed request gets a verdict from its timings, and none without th
   expect(track(simulate(card, calls)).spans.get('victim')['tokenwait.blocker.trace_id']).toBe('document');
   const bare = track(simulate(card, calls, { timings: false })).spans.get('victim');
   expect(Object.keys(bare).filter((name) => /ttft|cause|slow|\.wait\./.test(name))).toEqual([]);
+});
+
+test.each([true, false])('letting go of history changes no verdict (streamed: %s)', (streamed) => {
+  const late = [document, { ...victim, output: 600 }].map((call) => ({ ...call, at: call.at + 40 }));
+  const calls = [...chats(0, 100, 1), ...late].map((call) => ({ ...call, streamed }));
+  const forget = vi.spyOn(Series.prototype, 'forgetBefore');
+  const { spans } = track(simulate(card, calls));
+  expect(forget.mock.contexts.some((series) => series.last && !series.latest(30))).toBe(true);
+  forget.mockImplementation(() => {});
+  const remembering = track(simulate(card, calls)).spans;
+  forget.mockRestore();
+  expect(spans).toEqual(remembering);
 });
 
 test('a model can have its own target', () => {
