@@ -14,7 +14,7 @@ export interface OwnLag {
 
 export const NO_LAG: OwnLag = { seconds: 0, within: () => 0 };
 /** Seconds after a lag within which all that it held up has been read. */
-const READ_TOGETHER = 0.025;
+const READ_TOGETHER = 0.03;
 
 export function ownLagOf(record: RequestRecord, wait: Interval): OwnLag {
   const { lags, engine, streamed, headersAt, endedAt } = record;
@@ -22,7 +22,11 @@ export function ownLagOf(record: RequestRecord, wait: Interval): OwnLag {
   const heldUp = (at: number): Interval[] => lags.filter(({ from, to }) => from < at && at <= to + READ_TOGETHER);
   // Without a stream the first token is worked out from the reply's end, so it is as late as that was read.
   const shift = streamed ? 0 : endedAt - wait.to;
-  const parts = (streamed ? lags : heldUp(endedAt))
+  // What came during one lag may be read only in the next.
+  const lastRead = heldUp(wait.to + shift)[0]?.from ?? wait.to + shift;
+  const parts = lags
+    // Between its headers and its first token, a request needs nothing of us.
+    .filter(({ from, to }) => to + READ_TOGETHER >= lastRead || (streamed && from < (headersAt ?? wait.to)))
     .map(({ from, to }) => ({ from: Math.max(from - shift, wait.from), to: Math.min(to - shift, wait.to) }))
     .filter(({ from, to }) => to > from);
   const total = sum(parts.map(({ from, to }) => to - from));
