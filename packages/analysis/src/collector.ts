@@ -13,7 +13,7 @@ export interface Window {
 
 export class TooManyRequests extends SourceError {}
 
-export const MAX_REQUESTS = 1_500_000;
+const MAX_REQUESTS = 1_500_000;
 const PHASE_NAMES = new Set<unknown>(PHASES);
 
 /** Takes spans in any order, any number of times, and keeps one row for each request. */

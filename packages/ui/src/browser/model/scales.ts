@@ -12,7 +12,7 @@ export const clamp = (value: number, low: number, high: number): number => Math.
 export const shareOf = ({ from, to }: Stretch, ms: number): number => (ms - from) / (to - from);
 
 /** The smallest round number of milliseconds that is at least this. */
-export function roundStep(ms: number): number {
+function roundStep(ms: number): number {
   return STEPS.find((step) => step >= ms) ?? Math.ceil(ms / DAY) * DAY;
 }
 
