@@ -10,7 +10,7 @@ afterEach(() => void vi.useRealTimers());
 type Mode = 'up' | 'down' | 'hangs' | 'refuses' | 'throws';
 
 function start(options: QueueOptions = {}) {
-  const receiver = { mode: 'up' as Mode, batches: [] as string[][] };
+  const receiver = { mode: 'up' as Mode, delayMs: 0, batches: [] as string[][] };
   const exporter: SpanExporter = {
     export(spans, done) {
       const { mode } = receiver;
@@ -18,7 +18,9 @@ function start(options: QueueOptions = {}) {
       if (mode === 'hangs') return;
       if (mode === 'up') receiver.batches.push(spans.map(({ name }) => name));
       const error = Object.assign(new Error(), { code: mode === 'refuses' ? 400 : 'ECONNREFUSED' });
-      done(mode === 'up' ? { code: ExportResultCode.SUCCESS } : { code: ExportResultCode.FAILED, error });
+      const result = mode === 'up' ? { code: ExportResultCode.SUCCESS } : { code: ExportResultCode.FAILED, error };
+      if (receiver.delayMs > 0) setTimeout(done, receiver.delayMs, result);
+      else done(result);
     },
     shutdown: async () => {},
   };
@@ -128,4 +130,14 @@ test('large spans of others are bounded by their size, leave in small batches, a
   expect(queue.counts).toMatchObject({ queuedSpans: 7 + 31, droppedOtherSpans: 69, droppedRequests: 0 });
   await queue.flush();
   expect([receiver.batches.length, names().slice(-2)]).toEqual([32, ['99', 'request']]);
+});
+
+test('a receiver that takes 500 ms to answer keeps up with 50 requests a second', async () => {
+  const { queue, receiver } = start({ maxQueuedSpans: 4096 });
+  receiver.delayMs = 500;
+  for (let second = 0; second < 120; second++) {
+    for (let index = 0; index < 50; index++) queue.add(group('request'));
+    await vi.advanceTimersByTimeAsync(1000);
+  }
+  expect(queue.counts.droppedRequests).toBe(0);
 });

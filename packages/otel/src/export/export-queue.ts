@@ -29,6 +29,8 @@ export interface QueueOptions {
 
 /** Larger batches stall the event loop for longer while they are encoded. */
 const BATCH_SPANS = 64;
+/** But one small batch for each round trip never catches up with a far receiver, or on a busy loop. */
+const [BACKLOG_SPANS, BACKLOG_BATCH_SPANS] = [2048, 256];
 const BATCH_DELAY_MS = 200;
 const MAX_BACKOFF_MS = 5000;
 /** Of the queue and of each batch, what other spans may claim however many requests wait. */
@@ -128,8 +130,9 @@ export class ExportQueue {
 
   #takeBatch(): Queued[] {
     const batch: Queued[] = [];
-    for (let [spans, bytes] = [0, 0]; spans < BATCH_SPANS && bytes < BATCH_BYTES; ) {
-      const owed = spans < BATCH_SPANS * OTHERS_SHARE ? this.#others.shift() : undefined;
+    const size = this.counts.queuedSpans > BACKLOG_SPANS ? BACKLOG_BATCH_SPANS : BATCH_SPANS;
+    for (let [spans, bytes] = [0, 0]; spans < size && bytes < BATCH_BYTES; ) {
+      const owed = spans < size * OTHERS_SHARE ? this.#others.shift() : undefined;
       const group = owed ?? this.#notable.shift() ?? this.#ordinary.shift() ?? this.#others.shift();
       if (!group) break;
       batch.push(group);
