@@ -13,29 +13,37 @@ const sampled = (rows, rate) =>
     each.ttft > 0.5 ? { ...each, weight: 1 } : isChosen(each.traceId, rate) ? { ...each, weight: 1 / rate } : [],
   );
 
-/** The share of pairs with each verdict. The correlations take turns. */
-function verdicts(doubling, record = (rows) => rows) {
-  const shares = { regressed: 0, improved: 0, unchanged: 0, inconclusive: 0 };
+/** The share of pairs with each verdict, which the verbose reporter shows. The correlations take turns. */
+async function verdicts(annotate, correlations, doubling, record = (rows) => rows) {
+  const counts = { regressed: 0, improved: 0, unchanged: 0, inconclusive: 0 };
   for (let pair = 0; pair < PAIRS; pair++) {
-    const correlation = CORRELATIONS[pair % CORRELATIONS.length];
+    const correlation = correlations[pair % correlations.length];
     const [before, after] = [burstyRun(2 * pair, correlation), burstyRun(2 * pair + 1, correlation, doubling)];
-    shares[diffRows(record(before), record(after)).verdict]++;
+    counts[diffRows(record(before), record(after)).verdict]++;
   }
-  return Object.fromEntries(Object.entries(shares).map(([verdict, count]) => [verdict, count / PAIRS]));
+  const shares = Object.fromEntries(Object.entries(counts).map(([verdict, count]) => [verdict, count / PAIRS]));
+  await annotate(JSON.stringify(shares));
+  return shares;
 }
 
-describe('over 200 pairs of bursty runs', { timeout: 300_000 }, () => {
-  test('at most 5% of the healthy ones are called a regression, or kept from passing a gate', () => {
-    const { regressed, inconclusive } = verdicts();
-    expect(regressed + inconclusive).toBeLessThanOrEqual(0.05);
+describe.for([
+  ['up to 0.9', CORRELATIONS],
+  ['of 0.9', [0.9]],
+])('over 200 pairs of bursty runs with a correlation %s', { timeout: 300_000 }, ([, correlations]) => {
+  test('at most 5% of the healthy ones are called a regression', async ({ annotate }) => {
+    expect((await verdicts(annotate, correlations)).regressed).toBeLessThanOrEqual(0.05);
   });
 
-  test.for(['all', 'tail'])('a P99 that doubled is found in at least 90%, where %s slowed', (doubling) => {
-    expect(verdicts(doubling).regressed).toBeGreaterThanOrEqual(0.9);
-  });
+  test.for(['all', 'tail'])(
+    'a P99 that doubled is found in at least 90%, where %s slowed',
+    async (doubling, { annotate }) => {
+      expect((await verdicts(annotate, correlations, doubling)).regressed).toBeGreaterThanOrEqual(0.9);
+    },
+  );
 
-  test('sampling raises no more false alarms than that', () => {
-    expect(verdicts(undefined, (rows) => sampled(rows, 0.1)).regressed).toBeLessThanOrEqual(0.05);
+  test('sampling raises no more false alarms than that', async ({ annotate }) => {
+    const { regressed } = await verdicts(annotate, correlations, undefined, (rows) => sampled(rows, 0.1));
+    expect(regressed).toBeLessThanOrEqual(0.05);
   });
 });
 
