@@ -34,6 +34,8 @@ export function replay(
       if (!wanted.has(sequence)) return;
       const row = rowOf(sequence, describeRequest(report));
       [row.responseId, row.model] = [sequence.id, sequence.model];
+      row.evidence &&= flat(row.evidence);
+      if (row.decode?.evidence) row.decode.evidence = flat(row.decode.evidence);
       rows.push(row);
     },
   });
@@ -90,6 +92,9 @@ export function replay(
   });
   return rows;
 }
+
+/** V8 keeps a sentence as the pieces that it was joined from, which take several times its size. */
+const flat = (text: string): string => Buffer.from(text).toString();
 
 function recordOf(sequence: EngineRequest, startedAt: number): RequestRecord {
   const { traceId, spanId, replica, model, ttft, queue, prefill, duration, inputTokens, outputTokens } = sequence;

@@ -1,4 +1,5 @@
 import { existsSync } from 'node:fs';
+import { setFlagsFromString } from 'node:v8';
 import { type Reading, type ReadOptions, readSource, type Source, SourceError } from '@tokenwait/analysis';
 import { formatCount } from '@tokenwait/core';
 import { fileProblem } from '../file-problem.ts';
@@ -26,6 +27,8 @@ export async function load(
   const name =
     source instanceof URL ? source.origin + source.pathname.replace(/\/$/, '') : text === '-' ? 'standard input' : text;
   const progress = progressOf(name);
+  // V8 would let garbage grow to several times the size of the rows before it collects.
+  setFlagsFromString('--heap-growing-percent=20');
   try {
     const reading = await readSource(typeof source === 'string' ? await withParts(source) : source, {
       ...extra,

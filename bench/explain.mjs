@@ -1,0 +1,106 @@
+// Holds `tokenwait explain` to its limits of time and memory. Build first; it writes about 1.5 GB to the temp folder.
+//   node bench/explain.mjs [REQUESTS]
+import { execFileSync, spawnSync } from 'node:child_process';
+import { appendFileSync, createReadStream, mkdtempSync, readFileSync, rmSync, statSync } from 'node:fs';
+import { cpus, tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { fileURLToPath } from 'node:url';
+
+const COMMAND = fileURLToPath(new URL('../dist/tokenwait.js', import.meta.url));
+const REQUESTS = Number(process.argv[2] ?? 100_000);
+const LIMITS = { megabytes: 300, ratio: 3, growth: 13 };
+const REPORT_USAGE = `data:text/javascript,process.on('exit',()=>console.error(JSON.stringify(process.resourceUsage())))`;
+
+const folder = mkdtempSync(join(tmpdir(), 'explain-bench-'));
+process.on('exit', () => rmSync(folder, { recursive: true }));
+
+// The model is what the real proxy writes: request spans with their verdicts, and their phases.
+execFileSync(process.execPath, [COMMAND, 'demo', '--once', '--admin-port', '0', '--record', join(folder, 'demo')]);
+const recorded = readFileSync(join(folder, 'demo'), 'utf8');
+const requestSpans = recorded
+  .trim()
+  .split('\n')
+  .flatMap((line) =>
+    JSON.parse(line).resourceSpans.flatMap(({ scopeSpans }) => scopeSpans.flatMap(({ spans }) => spans)),
+  )
+  .filter(({ attributes }) => attributes.some(({ key }) => key === 'tokenwait.outcome'));
+
+/** The same traffic as vLLM alone would have told it, one span a line. */
+const engineSpans = requestSpans.map(({ traceId, spanId, startTimeUnixNano, endTimeUnixNano, attributes }) => {
+  const names = {
+    'latency.time_to_first_token': 'tokenwait.ttft',
+    'latency.time_in_queue': 'tokenwait.phase.queue_wait',
+    'latency.time_in_model_prefill': 'tokenwait.phase.prefill',
+    'latency.time_in_model_decode': 'tokenwait.phase.decode',
+    'usage.prompt_tokens': 'gen_ai.usage.input_tokens',
+    'usage.completion_tokens': 'gen_ai.usage.output_tokens',
+    'request.id': 'gen_ai.response.id',
+    'request.max_tokens': 'gen_ai.request.max_tokens',
+  };
+  const own = Object.entries(names).map(([name, ours]) => ({
+    key: `gen_ai.${name}`,
+    value: attributes.find(({ key }) => key === ours)?.value,
+  }));
+  const span = { traceId, spanId, name: 'llm_request', kind: 2, startTimeUnixNano, endTimeUnixNano, attributes: own };
+  const resource = { attributes: [{ key: 'service.name', value: { stringValue: 'vllm' } }] };
+  return `${JSON.stringify({ resourceSpans: [{ resource, scopeSpans: [{ spans: [span] }] }] })}\n`;
+});
+
+/** Each copy gets new ids, and starts a minute after the one before. */
+function repeat(text, requests) {
+  const path = join(folder, 'input');
+  rmSync(path, { force: true });
+  const copies = Math.ceil(requests / requestSpans.length);
+  for (let copy = 0; copy < copies; copy++) {
+    const mark = copy.toString(16).padStart(6, '0');
+    const renamed = text.replace(/"[\da-f]{6}(?=[\da-f]{10}"|[\da-f]{26}")/g, `"${mark}`);
+    appendFileSync(
+      path,
+      renamed.replace(/(?<=UnixNano":")\d{10}/g, (seconds) => Number(seconds) + 60 * copy),
+    );
+  }
+  return { path, requests: copies * requestSpans.length };
+}
+
+/** Both times are CPU seconds, which others' work on the machine disturbs least. */
+async function measure({ path, requests }) {
+  let parse = 0;
+  let lines = [];
+  const parseLines = () => {
+    const before = process.cpuUsage();
+    for (const line of lines) JSON.parse(line);
+    const { user, system } = process.cpuUsage(before);
+    parse += (user + system) / 1e6;
+    lines = [];
+  };
+  for await (const line of createInterface({ input: createReadStream(path) }))
+    if (lines.push(line) === 200) parseLines();
+  parseLines();
+
+  const run = spawnSync(process.execPath, ['--import', REPORT_USAGE, COMMAND, 'explain', path, '--json']);
+  if (run.status !== 0 || JSON.parse(run.stdout).requests !== requests) throw new Error(`It misread: ${run.stderr}`);
+  const usage = JSON.parse(String(run.stderr).trim().split('\n').at(-1));
+  const explain = (usage.userCPUTime + usage.systemCPUTime) / 1e6;
+  const figures = { fileMegabytes: statSync(path).size / 1e6, parse, explain, ratio: explain / parse };
+  const all = { requests, ...figures, megabytes: (usage.maxRSS * 1024) / 1e6 };
+  return Object.fromEntries(Object.entries(all).map(([name, value]) => [name, Number(value.toFixed(2))]));
+}
+
+const results = {};
+for (const [kind, text] of Object.entries({ tokenwait: recorded, vLLM: engineSpans.join('') })) {
+  results[`${kind}, a tenth`] = await measure(repeat(text, REQUESTS / 10));
+  results[kind] = await measure(repeat(text, REQUESTS));
+  results[kind].growth = Number((results[kind].explain / results[`${kind}, a tenth`].explain).toFixed(1));
+}
+console.log(`${cpus().length} × ${cpus()[0].model}, Node ${process.version}`);
+console.table(results);
+// Working out verdicts is more than reading, so vLLM's own spans are not held to the ratio.
+const checks = [
+  ...Object.keys(LIMITS).map((name) => ['tokenwait', name]),
+  ...['megabytes', 'growth'].map((name) => ['vLLM', name]),
+];
+for (const [kind, name] of checks.filter(([kind, name]) => results[kind][name] > LIMITS[name])) {
+  console.error(`${kind}: ${name} is ${results[kind][name]}, over the limit of ${LIMITS[name]}.`);
+  process.exitCode = 1;
+}
