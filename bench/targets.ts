@@ -24,8 +24,8 @@ const CHAT = '/v1/chat/completions';
 const folder = mkdtempSync(join(tmpdir(), 'tokenwait-bench-'));
 process.on('exit', () => rmSync(folder, { recursive: true }));
 
-function installed(name: string): string {
-  const tools = execFileSync('tests/real/tools/install.sh', ['bench'], { stdio: ['ignore', 'pipe', 'inherit'] });
+function installed(group: 'nginx' | 'bench', name: string): string {
+  const tools = execFileSync('tests/real/tools/install.sh', [group], { stdio: ['ignore', 'pipe', 'inherit'] });
   return join(tools.toString().trim(), name);
 }
 
@@ -55,7 +55,7 @@ const nginx: Start = (engine, port) => {
         location / { proxy_pass http://engine; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off; }
       }
     }`;
-  const command = [installed('nginx'), '-p', folder, '-c', written('nginx.conf', config), '-e', 'stderr'];
+  const command = [installed('nginx', 'nginx'), '-p', folder, '-c', written('nginx.conf', config), '-e', 'stderr'];
   return startProgram(command, `http://127.0.0.1:${port}/v1/models`);
 };
 
@@ -71,12 +71,16 @@ const LiteLLM: Start = (engine, port) => {
     '--port',
     `${port}`,
   ];
-  return startProgram([installed('litellm/bin/litellm'), ...flags], `http://127.0.0.1:${port}/health/liveliness`, {
-    ...Object.fromEntries(lookUps.map((name) => [`LITELLM_LOCAL_${name}`, 'True'])),
-    LITELLM_MASTER_KEY: API_KEY,
-    LITELLM_MODE: 'PRODUCTION',
-    LITELLM_LOG: 'ERROR',
-  });
+  return startProgram(
+    [installed('bench', 'litellm/bin/litellm'), ...flags],
+    `http://127.0.0.1:${port}/health/liveliness`,
+    {
+      ...Object.fromEntries(lookUps.map((name) => [`LITELLM_LOCAL_${name}`, 'True'])),
+      LITELLM_MASTER_KEY: API_KEY,
+      LITELLM_MODE: 'PRODUCTION',
+      LITELLM_LOG: 'ERROR',
+    },
+  );
 };
 
 /** It passes a route that it does not know through unread, which is how observation is turned off. */

@@ -2,6 +2,7 @@
 # Installs programs into a cache folder, once. REAL_TEST_TOOLS moves the folder.
 #   install.sh           What the real tests run. Needs Go 1.26, Python 3.11, nginx or apt-get, and docker-compose or micromamba.
 #   install.sh linters   ruff, mypy and golangci-lint. Prints the folder that holds them.
+#   install.sh nginx     Only nginx. Prints the cache folder.
 #   install.sh bench     nginx and LiteLLM's proxy, which the benchmark compares with. Prints the cache folder.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -107,13 +108,17 @@ case ${1:-servers} in
     install_linters >&2
     echo "$PWD/linters/bin"
     ;;
+  nginx)
+    install_nginx >&2
+    echo "$PWD"
+    ;;
   bench)
     install_nginx >&2
     from_pypi litellm 'litellm[proxy]==1.108.22' >&2
     echo "$PWD"
     ;;
   *)
-    echo "Usage: install.sh [servers|linters|bench]" >&2
+    echo "Usage: install.sh [servers|linters|nginx|bench]" >&2
     exit 2
     ;;
 esac
