@@ -53,10 +53,10 @@ export function* items(bytes: Buffer, value: Range): Generator<Range> {
 /** The contents of every string in a value, without its quotes. */
 export function* strings(bytes: Buffer, value: Range): Generator<Range & { isKey: boolean }> {
   const [within, known] = [bytes.subarray(0, value.end), longValues.get(bytes)];
-  for (let at = within.indexOf(QUOTE, value.start); at >= 0; ) {
+  for (let at = nextQuote(within, value.start); at >= 0; ) {
     const end = known?.get(at) ?? stringEnd(within, at);
     yield { start: at + 1, end: end - 1, isKey: within[skipSpace(within, end)] === COLON };
-    at = within.indexOf(QUOTE, end);
+    at = nextQuote(within, end);
   }
 }
 
@@ -84,8 +84,15 @@ function skipSpace(bytes: Buffer, start: number): number {
   return at;
 }
 
+/** Most quotes are near, and a call of `indexOf` costs as much as looking at some dozens of bytes. */
+function nextQuote(bytes: Buffer, from: number): number {
+  const near = Math.min(bytes.length, from + 16);
+  for (let at = from; at < near; at++) if (bytes[at] === QUOTE) return at;
+  return bytes.indexOf(QUOTE, near);
+}
+
 function stringEnd(bytes: Buffer, start: number): number {
-  for (let at = bytes.indexOf(QUOTE, start + 1); at >= 0; at = bytes.indexOf(QUOTE, at + 1)) {
+  for (let at = nextQuote(bytes, start + 1); at >= 0; at = nextQuote(bytes, at + 1)) {
     let escapes = 0;
     while (bytes[at - 1 - escapes] === BACKSLASH) escapes++;
     if (escapes % 2 === 0) return at + 1;

@@ -15,6 +15,9 @@ export interface Chunk {
 
 type Hash = readonly [slot: number, tag: number];
 
+/** The two hashes of a chunk so far, and the rolling one that says where to cut. */
+type OpenChunk = Record<'a' | 'b' | 'gear' | 'bytes', number>;
+
 const [MIN_CHUNK, MAX_CHUNK] = [64, 2048];
 /** A cut falls at one byte in 2^8. */
 const CUT_SHIFT = 32 - 8;
@@ -38,32 +41,28 @@ export class PrefixIndex {
   chunk(body: Buffer, { pieces }: PromptText, scope: string): Chunk[] {
     const seed = createHmac('sha256', this.#key).update(scope).digest();
     const [seedA, seedB] = [seed.readInt32LE(0), seed.readInt32LE(4)];
-    const table = this.#table;
     const chunks: Chunk[] = [];
-    let [a, b, gear, bytes, offset, budget] = [seedA, seedB, 0, 0, 0, MAX_HASHED_BYTES];
+    const open: OpenChunk = { a: seedA, b: seedB, gear: 0, bytes: 0 };
+    let [offset, budget] = [0, MAX_HASHED_BYTES];
     let prefix: Hash = [seedB, seedA];
 
     for (const [index, { start, end, message }] of pieces.entries()) {
       const stop = Math.min(end, start + budget);
       const endsMessage = pieces[index + 1]?.message !== message;
       budget -= stop - start;
-      for (let at = start; at < stop; at++) {
-        const random = table[body[at] as number] as number;
-        gear = ((gear << 1) + random) | 0;
-        a = Math.imul(a ^ (a >>> 15) ^ random, 0x85ebca6b);
-        b = Math.imul((b ^ (b >>> 13)) + random, 0xc2b2ae35);
-        bytes++;
-        const cuts = (bytes >= MIN_CHUNK && gear >>> CUT_SHIFT === 0) || bytes === MAX_CHUNK;
-        if (!cuts && !(endsMessage && at === end - 1)) continue;
+      for (let at = start; at < stop; ) {
+        at = hashToCut(open, this.#table, body, at, stop);
+        const { a, b, gear, bytes } = open;
+        if (!isCut(gear, bytes) && !(endsMessage && at === end)) break;
         prefix = [mix(prefix[0], a), mix(prefix[1], b)];
         chunks.push({ message, offset, bytes, content: [mix(a, bytes), mix(b, bytes)], prefix });
         offset += bytes;
-        a = seedA;
-        b = seedB;
-        bytes = 0;
+        open.a = seedA;
+        open.b = seedB;
+        open.bytes = 0;
       }
       if (budget === 0) break;
-      if (endsMessage) [offset, gear] = [0, 0];
+      if (endsMessage) offset = open.gear = 0;
     }
     return chunks;
   }
@@ -96,6 +95,27 @@ export class PrefixIndex {
       this.#contents[slotOf(content)] = content[1];
     }
   }
+}
+
+/** Returns where it stopped: at the next cut, or at `stop`. */
+function hashToCut(open: OpenChunk, table: Int32Array, body: Buffer, start: number, stop: number): number {
+  let { a, b, gear, bytes } = open;
+  let at = start;
+  do {
+    const random = table[body[at++] as number] as number;
+    gear = ((gear << 1) + random) | 0;
+    a = Math.imul(a ^ (a >>> 15) ^ random, 0x85ebca6b);
+    b = Math.imul((b ^ (b >>> 13)) + random, 0xc2b2ae35);
+  } while (!isCut(gear, ++bytes) && at < stop);
+  open.a = a;
+  open.b = b;
+  open.gear = gear;
+  open.bytes = bytes;
+  return at;
+}
+
+function isCut(gear: number, bytes: number): boolean {
+  return (gear >>> CUT_SHIFT === 0 && bytes >= MIN_CHUNK) || bytes === MAX_CHUNK;
 }
 
 function slotOf([slot]: Hash): number {

@@ -15,7 +15,8 @@ const CONVERSATION = ['messages', 'input', 'prompt'];
 const MEDIA_KEY = /^(url|data|image_url|file_data|image_embeds)$/;
 /** Enough of an image to tell it from another. */
 const MEDIA_SAMPLE_BYTES = 64;
-const MAX_STRINGS = 50_000;
+/** A few milliseconds of the event loop. A prompt of more has no known size until its usage comes. */
+const MAX_STRINGS = 16_000;
 
 export function promptTextOf({ bytes, fields }: RequestBody): PromptText {
   // vLLM adds the earlier turns of a stored response itself.

@@ -10,6 +10,8 @@ export interface BodyBudget {
 
 /** Each read costs some hundred bytes beyond its own, and a client can make every byte a read. */
 const MAX_LOOSE_READS = 1024;
+/** Node would read 2 MiB at a time, while the streams wait. */
+const TURN_BYTES = 512 * 1024;
 
 /** A request's body, within the limits: held whole, or passed through as it comes. */
 export class Upload {
@@ -45,6 +47,7 @@ export class Upload {
       shape.push(chunk);
       this.#heldBytes += chunk.length;
       this.#budget.freeBytes -= chunk.length;
+      if (this.#heldBytes % TURN_BYTES < chunk.length) this.#skipTurn();
       if (this.#heldBytes > this.#budget.maxBodyBytes) this.#refuse('body_too_large');
       else if (this.#budget.freeBytes < 0) this.#refuse('too_many_bodies');
       else if (shape.deepest > MAX_JSON_DEPTH) this.#refuse('json_too_deep');
@@ -78,6 +81,11 @@ export class Upload {
     this.release();
     // Not `resume`, which is forgotten while `passThrough` is reading.
     this.#request.on('data', () => {});
+  }
+
+  #skipTurn(): void {
+    this.#request.pause();
+    setImmediate(() => this.#request.resume());
   }
 
   get #announcedBytes(): number {
