@@ -165,6 +165,19 @@ test.for([
   expect(error).not.toMatch(/s3cret|\n +at /);
 });
 
+test('on a terminal, a long read shows its progress and the answer has colour', async () => {
+  const terminal =
+    'for (const stream of [process.stdout, process.stderr]) Object.assign(stream, { isTTY: true, hasColors: () => true })';
+  const { child, stdout, stderr, exitCode } = run(['explain'], {
+    NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(terminal)}`,
+  });
+  child.stdin?.write(lines(CALM));
+  await stderr.find((line) => line.endsWith('Reading standard input: 200 request spans'));
+  child.stdin?.end();
+  expect(await exitCode).toBe(0);
+  expect(stdout.items).toContain('\x1b[1mWhere the wait went\x1b[22m');
+});
+
 test('--html never overwrites the source', async () => {
   const path = saved(lines(CALM));
   expect((await tokenwait(['explain', path, '--html', path])).code).toBe(2);
