@@ -89,7 +89,9 @@ app.post('/v1/*', async (request, reply) => {
     });
     observation.responseHead({ status: answer.statusCode, contentType: answer.headers['content-type'] });
     reply.code(answer.statusCode).headers(pick(answer.headers, 'content-type', 'x-request-id'));
-    return reply.send(observation.responseStream(answer.body));
+    reply.send(observation.responseStream(answer.body));
+    reply.raw.flushHeaders(); // Fastify would hold them until the first token.
+    return reply;
   } catch {
     observation.end({ kind: 'upstream_error', errorType: 'upstream_failed', status: 502 });
     return reply.code(502).send({ error: { message: 'The upstream did not answer.', type: 'gateway_error' } });
