@@ -5,11 +5,10 @@ import { existsSync, statSync } from 'node:fs';
 const at = (path) => new URL(`../${path}`, import.meta.url);
 const changedAt = (path) => statSync(at(path), { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
-// To build a git URL, npm runs a second install in a temporary clone. That one inherits --global, so it replaces the
-// first one's folder with a link to the clone, which is then deleted.
-const { _PACOTE_NO_PREPARE_: fromGit, npm_config_global: isGlobal, npm_config_install_links: copies } = process.env;
-if (fromGit && isGlobal === 'true' && copies !== 'true') {
-  console.error('npm would leave a broken link. To install tokenwait globally from git, add --install-links.');
+// To build a git URL, npm runs a second install in a temporary clone. That one inherits --global, so both write to one
+// folder. They leave a link to the deleted clone, or with --install-links, delete each other's files.
+if (process.env._PACOTE_NO_PREPARE_ && process.env.npm_config_global === 'true') {
+  console.error('npm would leave a broken install. Pack it first: npm install --global "$(npm pack --silent GIT_URL)"');
   process.exit(1);
 }
 

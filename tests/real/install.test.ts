@@ -19,11 +19,13 @@ const INSTALLS = [
     name: "by the README's commands",
     builder: OWN_NODE,
     commands: commandsOf('README.md').filter((line) => /^npm (ci|install|pack)\b/.test(line)),
+    bin: 'bin',
   },
   {
-    name: 'from a git URL',
+    name: 'into a project from a git URL',
     builder: CURRENT_NODE,
-    commands: ['npm install --global --install-links "git+file://$PWD"'],
+    commands: ['url="git+file://$PWD"', 'cd "$npm_config_prefix"', 'echo {} >package.json', 'npm install "$url"'],
+    bin: 'node_modules/.bin',
   },
 ];
 
@@ -44,9 +46,9 @@ async function expectPage(url: string, figures: RegExp): Promise<void> {
   await page.close();
 }
 
-describe.each(INSTALLS)('installed $name', ({ builder, commands }) => {
+describe.each(INSTALLS)('installed $name', ({ builder, commands, bin }) => {
   const prefix = mkdtempSync(join(root, 'prefix-'));
-  const tokenwait = join(prefix, 'bin/tokenwait');
+  const tokenwait = join(prefix, bin, 'tokenwait');
 
   beforeAll(async () => {
     const cwd = await freshClone(mkdtempSync(join(root, 'clone-')));
@@ -89,10 +91,11 @@ describe.each(INSTALLS)('installed $name', ({ builder, commands }) => {
   });
 });
 
-test('a global install from git that would leave a broken link is refused, with the flag that mends it', async () => {
-  const [cwd, prefix] = [await freshClone(await scratchFolder()), await scratchFolder()];
-  const env = { ...OWN_NODE.env, npm_config_prefix: prefix };
-  await expect(run('npm', ['install', '--global', `git+file://${cwd}`], { cwd, env })).rejects.toThrow(
-    'add --install-links',
-  );
-});
+test('a global install from git, which npm would break, is refused with a command that works', async () => {
+  const [url, cwd] = [`git+file://${await freshClone(await scratchFolder())}`, await scratchFolder()];
+  const options = { cwd, env: { ...OWN_NODE.env, npm_config_prefix: cwd } };
+  const refusal = await run('npm', ['install', '--global', url], options).catch(String);
+  expect(refusal).toContain('Pack it first: ');
+  await run('sh', ['-c', `${/Pack it first: (.*)/.exec(refusal)?.[1].replace('GIT_URL', url)}`], options);
+  expect(await run(join(cwd, 'bin/tokenwait'), ['--version'], options)).toBe(`${manifest.version}\n`);
+}, 900_000);
