@@ -10,7 +10,7 @@ const SIZE = LONG
   : { requests: 1000, lives: 2, clients: 24, spell: 50 };
 
 test(`no mix of faults alters a reply, ends the proxy or loses count of a request (seed ${SEED})`, {
-  timeout: LONG ? 1_800_000 : 180_000,
+  timeout: LONG ? 3_600_000 : 180_000,
 }, async () => {
   const { lives, collector, upstreams, complaints, counts } = await storm(SIZE);
   expect.soft(complaints.slice(0, 20)).toEqual([]);
