@@ -44,9 +44,13 @@ const dispatcher = new Agent({ headersTimeout: 3_600_000, bodyTimeout: 1_800_000
 const pick = (headers, ...names) =>
   Object.fromEntries(Object.entries(headers).filter(([name]) => names.includes(name)));
 const urlOf = (replica, path) => replica.url.href.replace(/\/$/, '') + path;
-let turn = 0;
+let [turn, open] = [0, 0];
 
 const app = Fastify({ bodyLimit: 64 * 2 ** 20 });
+app.server.on('request', (_request, response) => {
+  open++;
+  response.once('close', () => open--);
+});
 app.removeAllContentTypeParsers();
 app.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, done) => done(null, body));
 
@@ -105,8 +109,8 @@ console.error(`Listening on ${url}, admin on ${adminUrl}`);
 
 let closing;
 async function close() {
-  // Fastify closes only the connections that are idle when it is asked to.
-  const sweep = setInterval(() => app.server.closeIdleConnections(), 100);
+  // Fastify would wait for connections that go idle later, and for those that have never sent a request.
+  const sweep = setInterval(() => open === 0 && app.server.closeAllConnections(), 100);
   await app.close();
   clearInterval(sweep);
   await Promise.all([provider.shutdown(), admin.close(), dispatcher.close()]);

@@ -1,3 +1,4 @@
+import { connect } from 'node:net';
 import OpenAI from 'openai';
 import { afterAll, beforeAll, expect, inject, onTestFinished, test } from 'vitest';
 import { type Child, startChild } from './helpers/child.ts';
@@ -61,6 +62,8 @@ test('the gateway example names a blocker, passes a hang-up on, and flushes on S
 
   for await (const _ of await ask(quitter, 'Hello', { max_tokens: 30_000, ignore_eos: true })) break;
   await until('vLLM to drop the request', async () => (await gauge(rig, 'num_requests_running')) === 0);
+  // A connection that has sent nothing must not hold up the exit.
+  connect(Number(new URL(url).port), '127.0.0.1').on('error', () => {});
   const last = newCaller();
   const open = await ask(last, 'Hello', { max_tokens: 50, ignore_eos: true });
   const stopped = gateway.stop();
