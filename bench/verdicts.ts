@@ -1,4 +1,4 @@
-// What a verdict costs, as the queue deepens and as uptime grows. See docs/accuracy.md for the command.
+// What a verdict costs, as the queue deepens and as uptime grows.
 import { CARDS, chats, simulate, track } from '../tests/verdicts/virtual-engine.ts';
 
 const card = {
