@@ -7,7 +7,7 @@ import { renderLivePage } from '@tokenwait/ui';
 import manifest from '../../../package.json' with { type: 'json' };
 import { fileProblem } from './file-problem.ts';
 import { openRecordFile } from './record-file.ts';
-import { PROXY_SETTINGS, type ProxySettings } from './settings/proxy-settings.ts';
+import { PROXY_SETTINGS, type ProxySettings, targetsOf } from './settings/proxy-settings.ts';
 import { replicasOf } from './settings/replicas.ts';
 import { type Environment, type Flags, readSettings, UsageError, variableOf } from './settings/table.ts';
 import { slowLine } from './slow-line.ts';
@@ -81,11 +81,7 @@ export async function launchProxy(flags: Flags, env: Environment, { log, onReque
     telemetry: {
       exporters,
       sampleRate: settings.sampleRate,
-      ttftTarget: settings.ttftTarget.findLast(({ model }) => model === undefined)?.seconds,
-      ttftTargetByModel: new Map(
-        settings.ttftTarget.flatMap(({ model, seconds }) => (model ? [[model, seconds]] : [])),
-      ),
-      decodeTarget: settings.decodeTarget,
+      ...targetsOf(settings),
       stuckAfter: settings.stuckAfter / 1000,
       isolateTenants: settings.isolateTenants,
       onRequest: ({ row }) => onRequest(row, 'otlp' in exporters),

@@ -5,6 +5,7 @@ import { formatCount } from '@tokenwait/core';
 import { fileProblem } from '../file-problem.ts';
 import { withParts } from '../record-parts.ts';
 import type { ReadingSettings } from '../settings/explain-settings.ts';
+import { targetsOf } from '../settings/proxy-settings.ts';
 import { UsageError } from '../settings/table.ts';
 import { httpUrl } from '../settings/values.ts';
 import { plain } from '../terminal.ts';
@@ -19,7 +20,7 @@ export async function load(
   settings: ReadingSettings,
   extra: Pick<ReadOptions, 'traceId' | 'aroundMs'> = {},
 ): Promise<Reading & { name: string }> {
-  const { since, until, ttftTarget } = settings;
+  const { since, until } = settings;
   if (since !== undefined && since >= (until ?? Date.now()))
     throw new UsageError(`--since must be before ${until === undefined ? 'now' : '--until'}.`);
   const headers = headersOf(settings.header);
@@ -36,11 +37,7 @@ export async function load(
       untilMs: until,
       headers,
       services: settings.service,
-      targets: {
-        ttftTarget: ttftTarget.findLast(({ model }) => model === undefined)?.seconds,
-        ttftTargetByModel: new Map(ttftTarget.flatMap(({ model, seconds }) => (model ? [[model, seconds]] : []))),
-        decodeTarget: settings.decodeTarget,
-      },
+      targets: targetsOf(settings),
       onProgress: progress.show,
     });
     return { ...reading, name };

@@ -1,4 +1,4 @@
-import { DEFAULTS } from '@tokenwait/core';
+import { DEFAULTS, type TrackerSettings } from '@tokenwait/core';
 import { isPlainPath } from '@tokenwait/proxy';
 import { parseGpuSelector } from '@tokenwait/signals';
 import type { Table, Values } from './table.ts';
@@ -213,3 +213,12 @@ export const PROXY_SETTINGS = {
 } satisfies Table;
 
 export type ProxySettings = Values<typeof PROXY_SETTINGS>;
+
+export function targetsOf(settings: Pick<ProxySettings, 'ttftTarget' | 'decodeTarget'>): TrackerSettings {
+  const { ttftTarget: targets, decodeTarget } = settings;
+  return {
+    ttftTarget: targets.findLast(({ model }) => model === undefined)?.seconds,
+    ttftTargetByModel: new Map(targets.flatMap(({ model, seconds }) => (model ? [[model, seconds]] : []))),
+    decodeTarget,
+  };
+}
