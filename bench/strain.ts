@@ -28,7 +28,7 @@ export function large(): Promise<void> {
     ]);
     for (const target of targets) {
       const load = await new Load(target, 2000).grow(STREAMS, 500);
-      await delay(target.name === 'nginx' ? 500 : 6000);
+      await delay(target.name === 'nginx' ? 500 : 20_000);
       const stalls: number[][] = [];
       for (const part of parts) {
         const client = new Client(target.url);

@@ -76,8 +76,9 @@ export class Load {
   }
 
   async #repeat(client: Client): Promise<void> {
-    // The first answers differ in length, so that requests come evenly from then on.
-    for (let tokens = randomInt(TOKENS) + 1; this.#clients.length > 0; tokens = TOKENS) {
+    // Answers differ in length, so that requests come evenly. After the first, they average `TOKENS`.
+    const next = (): number => randomInt(TOKENS / 2, 1.5 * TOKENS + 1);
+    for (let tokens = randomInt(TOKENS) + 1; this.#clients.length > 0; tokens = next()) {
       await client.chat(this.#part, tokens);
       await delay(randomInt(STEP_MS));
     }

@@ -55,6 +55,8 @@ export class ReplicaTracker {
   /** Slow requests whose wait is over and whose blocker has not been charged. */
   readonly #unsettled = new Set<Entry>();
   #now = 0;
+  /** How many more may be reported as they end. The rest of a burst waits for a tick. */
+  #allowance = Number.POSITIVE_INFINITY;
 
   constructor(name: string, context: ReplicaContext) {
     this.#context = context;
@@ -98,6 +100,7 @@ export class ReplicaTracker {
   /** Reports up to `limit` requests, and returns whether more are ready. */
   tick(at: number, limit: number): boolean {
     this.#now = at;
+    this.#allowance = limit;
     this.evidence.tick(at, this.#context.stuckAfter);
     const [oldest] = this.#entries.values();
     this.evidence.forgetBefore(oldest?.request?.sentAt ?? oldest?.start.startedAt ?? at);
@@ -136,7 +139,7 @@ export class ReplicaTracker {
     this.#held.add(entry);
     if (entry.request) this.evidence.ended(entry.request, record.endedAt);
     this.#resolve(entry, this.#held.size > MAX_HELD);
-    if (this.#held.size > MAX_HELD || this.#isReady(entry)) this.#release(entry);
+    if (this.#held.size > MAX_HELD || (this.#isReady(entry) && this.#allowance-- > 0)) this.#release(entry);
   }
 
   /** Completes an ended request's record, unless vLLM's span for it is still due. */

@@ -26,8 +26,8 @@ export interface Counts {
 }
 
 const TICK_MS = 100;
-/** When a deep queue drains, thousands of reports come due at once. Streams get a turn after this many. */
-const REPORTS_PER_TICK = 8;
+/** When a batch ends or a deep queue drains, many reports come due at once. Streams get a turn after this many. */
+const REPORTS_PER_TICK = 3;
 /** The accuracy tools record the tracker's inputs from here. */
 const inputs = channel('tokenwait:inputs');
 
