@@ -8,6 +8,8 @@ const { values, positionals } = parseArgs({
     streams: { type: 'string', default: '20,200,500' },
     kilobytes: { type: 'string', default: '2,200' },
     without: { type: 'string', multiple: true, default: [] },
+    /** Of `waiting`. */
+    running: { type: 'string', default: '50' },
     /** Of `soak`. */
     minutes: { type: 'string', default: '20' },
     /** What `node` gets, as in `--command='--cpu-prof dist/tokenwait.js'`. */
@@ -15,7 +17,7 @@ const { values, positionals } = parseArgs({
   },
 });
 
-function positive(name: 'rounds' | 'streams' | 'kilobytes' | 'minutes'): [number, ...number[]] {
+function positive(name: 'rounds' | 'streams' | 'kilobytes' | 'running' | 'minutes'): [number, ...number[]] {
   const [first = 0, ...rest] = values[name].split(',').map(Number);
   if (![first, ...rest].every((value) => value > 0)) throw new Error(`--${name} takes numbers above 0.`);
   return [first, ...rest];
@@ -27,6 +29,7 @@ export const options = {
   streams: positive('streams'),
   kilobytes: positive('kilobytes'),
   without: values.without,
+  running: positive('running')[0],
   minutes: positive('minutes')[0],
   command: values.command.split(' '),
 };

@@ -43,11 +43,11 @@ export function large(): Promise<void> {
   });
 }
 
-/** The engine runs 200 streams throughout, so the chunks stay the same while its queue grows. */
+/** The engine runs the same number of streams throughout, so the chunks stay the same while its queue grows. */
 export function waiting(): Promise<void> {
   return withTargets(['tokenwait'], async ([target]) => {
     if (!target) return;
-    const row = table('Open requests, of which 200 run', [
+    const row = table(`Open requests, of which ${options.running} run`, [
       'Open',
       'Chunks a second',
       'CPU for a chunk, µs',
@@ -56,12 +56,11 @@ export function waiting(): Promise<void> {
       'RSS, MB',
     ]);
     const load = new Load(target, 2000);
-    target.engine.slots = STREAMS;
-    // Long enough for the verdicts on long waits, which are held for up to 30 s, to be part of the cost.
+    target.engine.slots = options.running;
     for (const [open, settleSeconds] of [
-      [200, 6],
-      [1000, 17],
-      [5000, 45],
+      [options.running, 5],
+      [1000, 8],
+      [5000, 15],
     ] as const) {
       await load.grow(open, Math.max(500, open));
       await delay(1000 * settleSeconds);
