@@ -1,4 +1,5 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { once } from 'node:events';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import net from 'node:net';
 import { join } from 'node:path';
 import type { ReadableSpan } from '@opentelemetry/sdk-trace-base';
@@ -10,6 +11,7 @@ import {
   ASK,
   call,
   closedPort,
+  dial,
   elapse,
   get,
   HELLO,
@@ -32,6 +34,19 @@ const spansIn = (lines: string): ReadableSpan[] =>
     .trimEnd()
     .split('\n')
     .flatMap((line) => readableSpans(JSON.parse(line)));
+
+test('a burst of connections waits for a proxy that is busy, and none is lost', async () => {
+  const limit = '/proc/sys/net/core/somaxconn';
+  const burst = Math.min(800, existsSync(limit) ? Number(readFileSync(limit, 'utf8')) : 128);
+  const proxy = await runProxy(['--upstream', (await mockVllm(replies({}))).url]);
+  proxy.child.kill('SIGSTOP');
+  const request = 'GET /health HTTP/1.1\r\nhost: proxy\r\nconnection: close\r\n\r\n';
+  const clients = Array.from({ length: burst }, () => dial(proxy.url, request));
+  await Promise.all(clients.map(({ socket }) => once(socket, 'connect')));
+  proxy.child.kill('SIGCONT');
+  const answers = await Promise.all(clients.map(({ all }) => all));
+  expect(answers.filter((answer) => answer.startsWith('HTTP/1.1 200'))).toHaveLength(burst);
+});
 
 describe('SIGTERM', () => {
   async function midStream(...args: string[]) {

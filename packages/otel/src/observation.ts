@@ -99,7 +99,7 @@ export class Observation {
     return edited ? Buffer.concat(edited) : given;
   }
 
-  /** @internal As `requestBody`, for a body in pieces. A large one is read over many turns, so no stream stalls. */
+  /** As `requestBody`, for a body in pieces. A large one is read over many turns, so no stream stalls. */
   requestPieces(pieces: Buffer[], options: BodyOptions, onRead: (body: Buffer[], edited: boolean) => void): void {
     const read = (bytes: Buffer): void => {
       const edited = this.#readBody(bytes, options);

@@ -22,6 +22,9 @@ export interface RunningProxy {
   close(): Promise<void>;
 }
 
+/** Node accepts one connection in each turn, so a burst outgrows its default of 511. The kernel lowers this to its own limit. */
+const BACKLOG = 65_535;
+
 /** A port that cannot be opened. The message is for the user. */
 export class ListenError extends Error {}
 
@@ -128,11 +131,13 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
 
 async function listen(app: FastifyInstance, host: string, port: number, flags: string): Promise<string> {
   // For `localhost` Fastify opens a second server, which would miss upgrades and the drain.
-  await app.listen({ host: host === 'localhost' ? '127.0.0.1' : host, port }).catch((error: Error) => {
-    const code = systemCodeOf(error);
-    const reason = code === 'EADDRINUSE' ? 'another program has that port' : code;
-    throw new ListenError(`Cannot listen on ${host}:${port}: ${reason}. Choose another with ${flags}.`);
-  });
+  await app
+    .listen({ host: host === 'localhost' ? '127.0.0.1' : host, port, backlog: BACKLOG })
+    .catch((error: Error) => {
+      const code = systemCodeOf(error);
+      const reason = code === 'EADDRINUSE' ? 'another program has that port' : code;
+      throw new ListenError(`Cannot listen on ${host}:${port}: ${reason}. Choose another with ${flags}.`);
+    });
   const bound = app.server.address() as AddressInfo;
   return `http://${bound.family === 'IPv6' ? `[${bound.address}]` : bound.address}:${bound.port}`;
 }
