@@ -128,7 +128,7 @@ function shareOut(before: Sample[], after: Sample[], change: number, limit: numb
 function headlineOf({ verdict }: Judgement, change: number, causes: Diff['causes']): string {
   if (Math.abs(change) < 0.0005) return 'P99 TTFT did not change.';
   const moved = `P99 TTFT ${change > 0 ? 'rose' : 'fell'} ${formatSeconds(Math.abs(change))}`;
-  if (verdict === 'unchanged') return `${moved}, which is within what healthy runs differ by.`;
+  if (verdict === 'unchanged') return `${moved}, which is too small or too unsure to count.`;
   const shown = (Object.entries(causes) as [Part, number][])
     .map(([part, seconds]) => ({ name: PART_NAMES[part], seconds: seconds * Math.sign(change) }))
     .filter(({ seconds }) => Math.abs(seconds) >= Math.max(0.0005, Math.abs(change) / 50));
