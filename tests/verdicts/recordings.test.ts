@@ -44,7 +44,7 @@ test.each([
     expect(span[`tokenwait.wait.${cause}`] / truth.seconds[cause]).toBeGreaterThan(0.65);
     expect(span[`tokenwait.wait.${cause}`] / truth.seconds[cause]).toBeLessThan(1.35);
     expect(span['tokenwait.evidence']).toMatch(/\d m?s of its [\d.]+ m?s wait.*\.$/);
-    expect(span['tokenwait.remedy']).toMatch(/--|Shorten|nvidia-smi/);
+    expect(span['tokenwait.remedy']).toMatch(/--|Shorten|smaller inputs|nvidia-smi/);
     if (cause === 'blocked_by_prefill') expect(span['tokenwait.blocker.trace_id']).toBe(Object.keys(truth.blockers)[0]);
   }
 });
