@@ -23,6 +23,8 @@ const shownIn = (page: string, ours: Record<string, string>): string[][] =>
 const tokenwait = (args: string[], cwd?: string): Promise<string> =>
   run(process.execPath, [inRepository('dist/tokenwait.js'), ...args], { cwd });
 
+const withValue = (args: string[], flag: string, value: string): string[] => args.with(args.indexOf(flag) + 1, value);
+
 async function complete(openai: OpenAI, bytes: number, headers = {}): Promise<void> {
   const prompt = randomBytes(bytes).toString('hex');
   await all(await openai.completions.create({ model: MODEL, prompt, max_tokens: 4, stream: true }, { headers }));
@@ -43,6 +45,8 @@ test("the README's commands lead from a vLLM to the cause of a slow request", as
 test("each of the runbook's commands gives what the runbook says", async () => {
   const { proxy, jaeger, openai, stop } = await startStack(inject('rig'));
   onTestFinished(stop);
+  // The shared rig can still deliver spans of an earlier file's requests.
+  const since = new Date().toISOString();
   for (const bytes of [100, 100, 100]) await complete(openai, bytes);
   const split = new Date().toISOString();
   const slow = newCaller();
@@ -52,8 +56,8 @@ test("each of the runbook's commands gives what the runbook says", async () => {
   const [live, fleet, diff, trace, report, ...untested] = shownIn('docs/runbook.md', ours);
   await until('the proxy to list it', async () => (await tokenwait(live)).includes(slow.traceId));
 
-  expect(await tokenwait(fleet)).toContain(slow.traceId);
-  expect(await tokenwait(diff.with(diff.indexOf('--split') + 1, split))).toMatch(/P99 TTFT rose/);
+  expect(await tokenwait(withValue(fleet, '--since', since))).toContain(slow.traceId);
+  expect(await tokenwait(withValue(withValue(diff, '--since', since), '--split', split))).toMatch(/P99 TTFT rose/);
   expect(await tokenwait(trace)).toMatch(/The prefill of its own [\d,]+ new tokens/);
   const folder = await scratchFolder();
   await tokenwait(report, folder);
