@@ -39,6 +39,7 @@ describe('explain', () => {
     expect([code, error]).toEqual([0, '']);
     for (const expected of [
       /^TTFT +P50 125 ms +P90 2.00 s +P99 2.00 s/m,
+      /40 \(20%\) over the target, from \S+Z to \S+Z/,
       /median +slowest 10%/,
       /queue_wait +63 ms +1.94 s/,
       /blocked by prefill +0 ms +1.94 s/,

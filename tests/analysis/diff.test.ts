@@ -53,9 +53,15 @@ test('the parts add up to the change, the leading cause comes first, and the tai
   expect(total(diff.causes)).toBeCloseTo(diff.change, 9);
   expect(Object.keys(diff.causes)[0]).toBe('queue_saturation');
   expect(diff.headline).toMatch(/^P99 TTFT rose [\d.]+ m?s: [\d.]+ m?s queue saturation/);
-  expect(diff.notes).toContain('The shares come from the slowest 10% of each side: 200 requests before and 200 after.');
+  expect(diff.notes).toContain('The shares come from the slowest 10% of each side: 200 before and 200 after.');
   expect(diff.remedy).toContain('--max-num-seqs');
   expect(diff.examples).toHaveLength(5);
+});
+
+test('after a fall, the cause that shrank is written as negative, as in the JSON', () => {
+  const { headline, causes } = diffRows(burstyRun(2, 0.5, 'all'), burstyRun(1, 0.5));
+  expect(causes.queue_saturation).toBeLessThan(0);
+  expect(headline).toMatch(/^P99 TTFT fell [\d.]+ m?s: -[\d.]+ m?s queue saturation/);
 });
 
 test('the parts add up between healthy runs too, where the tail can move against P99', () => {

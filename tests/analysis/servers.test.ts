@@ -156,5 +156,5 @@ describe('a running proxy', () => {
   });
 
   test('says when it has served nothing', async () =>
-    expect(readSource(await proxyWith([]))).rejects.toThrow('has not finished a request yet'));
+    expect(readSource(await proxyWith([]))).rejects.toThrow('lists no request yet'));
 });

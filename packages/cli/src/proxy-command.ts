@@ -104,7 +104,10 @@ async function exportersOf(
     log(`Sending spans to ${url.origin}${url.pathname} as ${otlpProtocol}`);
     if (url.port === '4317') log('Port 4317 is usually gRPC, which tokenwait does not send. OTLP/HTTP is on 4318.');
   } else if (url) log('OTEL_SDK_DISABLED or OTEL_TRACES_EXPORTER turns the OTLP export off.');
-  else log('No OTLP endpoint, so slow requests are printed here. For traces, set OTEL_EXPORTER_OTLP_ENDPOINT.');
+  else
+    log(
+      'No OTLP endpoint, so slow requests are printed here. For traces, set --otlp-endpoint or OTEL_EXPORTER_OTLP_ENDPOINT.',
+    );
   if (record !== undefined) {
     const limits = { maxBytes: settings.maxRecordSize, maxFiles: settings.maxRecordFiles };
     exporters.record = await openRecordFile(record, { ...limits, log }).catch((error: unknown) => {

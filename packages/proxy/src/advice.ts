@@ -4,7 +4,7 @@ const NO_BLOCKERS = 'Measured phases stay exact, but no blocker is named and mos
 
 const FINDINGS = {
   engine_spans_arriving: "vLLM's own spans are arriving, and give exact timings.",
-  engine_spans_missing: "vLLM's own spans are not arriving.",
+  engine_spans_missing: 'vLLM sends no spans of its own here, so requests do not wait for them.',
   unseen_traffic:
     'the engine runs requests that do not pass this proxy. They cannot be named, so verdicts are less sure.',
   several_servers: `several servers answer at this address, as behind a load balancer. ${NO_BLOCKERS} Run a proxy beside each.`,
@@ -40,9 +40,8 @@ export class Advice {
     } else if (engine?.source !== 'engine_span') {
       this.#once(
         replica,
-        'a reply had no timings, and no span came from vLLM, so its queue and prefill times are estimated, or unknown. For chat, ' +
-          'completions and responses, start vLLM (0.25 or newer) with --enable-per-request-metrics. For /v1/messages, ' +
-          `n > 1 or an older vLLM (from 0.10.2), ${this.#howToSendSpans()}`,
+        'a reply had no timings. For exact ones, restart vLLM (0.25 or newer) with --enable-per-request-metrics. ' +
+          `Only for /v1/messages, n > 1 or an older vLLM (from 0.10.2), ${this.#howToSendSpans()}`,
       );
     }
     if (inputTokens === undefined) return;

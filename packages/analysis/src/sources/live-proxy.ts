@@ -36,6 +36,6 @@ export async function readLiveProxy(api: Api, sinceMs: number | undefined, colle
             `Not counted: at least ${plural(waiting.length, 'request')} still waiting, for up to ${Math.round(waiting[0].seconds)} s.`,
           ]
         : [],
-    whyEmpty: 'the proxy has not finished a request yet.',
+    whyEmpty: "the proxy lists no request yet. One without vLLM's timings can take 8 s after its end to appear.",
   };
 }

@@ -18,19 +18,20 @@ const FATES = {
   abandoned: 'abandoned before a token: counted with the time waited, which is a lower bound',
   rejected: 'rejected: not in the percentiles',
   failed: 'failed before a token: in the percentiles only where they outlasted P99',
-  unmeasured: 'with no TTFT, for want of a stream or engine timings: not in the percentiles',
+  unmeasured: "with no TTFT, for want of a stream or of vLLM's --enable-per-request-metrics: not in the percentiles",
 };
 
 export function summaryLines(summary: Summary): Line[] {
-  const { ttft, counts, fromMs = 0, toMs = 0, rate, cause, remedy } = summary;
+  const { ttft, counts, fromMs = 0, toMs = 0, slowFromMs, slowToMs = 0, rate, cause, remedy } = summary;
   const share = (count: number): string => `${formatCount(count)} (${formatPercent(count / summary.requests)})`;
   const figures = PERCENTILES.map((name) => `${name.replace(/^p/, 'P')} ${percentile(ttft, name)}`).join('   ');
   const tenants = summary.blockingTenants.map((each) => `${each.tenant} ${seconds(each.seconds)}`).join(', ');
+  const slowSpell = slowFromMs === undefined ? '' : `, from ${timeText(slowFromMs)} to ${timeText(slowToMs)}`;
   return [
     `${requests(summary.requests)} from ${timeText(fromMs)} to ${timeText(toMs)}${rate ? `, ${+rate.toPrecision(3)} a second` : ''}`,
     '',
     bold(ttft.p50 === undefined ? 'TTFT is unknown' : `TTFT   ${figures}`),
-    ...(ttft.p50 === undefined ? [] : [`  ${share(counts.slow)} over the target`]),
+    ...(ttft.p50 === undefined ? [] : [`  ${share(counts.slow)} over the target${slowSpell}`]),
     ...Object.entries(FATES).flatMap(([fate, words]) => {
       const count = counts[fate as keyof typeof FATES];
       return count > 0 ? `  ${share(count)} ${words}` : [];

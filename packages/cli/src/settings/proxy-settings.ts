@@ -85,7 +85,12 @@ export const PROXY_SETTINGS = {
     doc: 'Forward only the paths under these, as in `/v1`. Others get 403. By default, all are forwarded.',
   },
   adminHost: { takes: 'ADDRESS', parse: value.host, default: '127.0.0.1', doc: 'Where the admin port listens.' },
-  adminPort: { takes: 'PORT', parse: value.port, default: '8081', doc: "Health, status and vLLM's own spans." },
+  adminPort: {
+    takes: 'PORT',
+    parse: value.port,
+    default: '8081',
+    doc: "For the page, `explain`, metrics, health and vLLM's own spans.",
+  },
   adminAllowHost: {
     takes: 'NAME',
     parse: hostName,

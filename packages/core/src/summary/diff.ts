@@ -73,7 +73,7 @@ export function diffRows(beforeRows: readonly RequestRow[], afterRows: readonly 
   const replica = leader ? replicaOfTail(now.waits, tail) : {};
   const notes = [
     verdictNote(judgement, old.waits.length, now.waits.length),
-    `The shares come from the slowest ${percent(tailShare)} of each side: ${count(totalWeight(bandOf(old.sorted, 0, tailShare)))} requests before and ${count(totalWeight(tail))} after.`,
+    `The shares come from the slowest ${percent(tailShare)} of each side: ${count(totalWeight(bandOf(old.sorted, 0, tailShare)))} before and ${count(totalWeight(tail))} after.`,
     trafficNote(traffic),
     engineNote(engine, leader !== undefined && parts.slow_engine > change / 4),
     replica.note,
@@ -135,12 +135,15 @@ function headlineOf({ verdict }: Judgement, change: number, causes: Diff['causes
   const rest = Math.abs(change) - sum(shown.map(({ seconds }) => seconds));
   if (Math.abs(rest) >= Math.max(0.0005, Math.abs(change) / 200)) shown.push({ name: 'other', seconds: rest });
   const doubt = { inconclusive: ', which may be noise', too_little_data: ', on too little data' }[verdict as string];
-  return `${moved}${doubt ?? ''}: ${shown.map(({ name, seconds }) => `${formatSeconds(seconds)} ${name}`).join(', ')}.`;
+  // After "fell", a bare figure could be read either way.
+  const figure = (seconds: number): string =>
+    change > 0 ? formatSeconds(seconds) : `${seconds < 0 ? '+' : ''}${formatSeconds(-seconds)}`;
+  return `${moved}${doubt ?? ''}: ${shown.map(({ name, seconds }) => `${figure(seconds)} ${name}`).join(', ')}.`;
 }
 
 function verdictNote({ verdict, interval }: Judgement, before: number, after: number): string {
   if (!interval)
-    return `Too little data to judge: ${count(before)} requests before and ${count(after)} after have a TTFT, and P99 needs ${LEAST_REQUESTS} on each side.`;
+    return `Too little data to judge: P99 needs ${LEAST_REQUESTS} requests with a TTFT on each side, and there are ${count(before)} before and ${count(after)} after.`;
   const range = `Allowing for bursts, the change is between ${interval.map(formatSeconds).join(' and ')}`;
   if (verdict === 'inconclusive')
     return `${range}. That is too little data to show a regression, or to rule out a doubled P99: take a longer run.`;

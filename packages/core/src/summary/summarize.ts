@@ -33,6 +33,9 @@ export interface Summary {
   /** The first and the last arrival, in milliseconds since the epoch. */
   fromMs?: number;
   toMs?: number;
+  /** The same, of the slow requests. */
+  slowFromMs?: number;
+  slowToMs?: number;
   /** Requests a second. */
   rate?: number;
   /** The fates add up to `requests`. */
@@ -79,6 +82,8 @@ export function summarize(unordered: readonly RequestRow[]): Summary {
     recorded: rows.length,
     fromMs: rows[0]?.startMs,
     toMs: rows.at(-1)?.startMs,
+    slowFromMs: rows.find((row) => row.slow)?.startMs,
+    slowToMs: rows.findLast((row) => row.slow)?.startMs,
     rate: rateOf(rows),
     counts: countsOf(rows),
     ttft: ttftOf(waits),
