@@ -178,8 +178,8 @@ type All = typeof STANDARD & typeof REQUEST & typeof VERDICT & typeof STATE & ty
 export type SpanAttributes = { -readonly [Name in keyof All]?: Types[All[Name][0]] };
 
 /** Unknown is absent: an exporter would write `undefined` as an empty value, and NaN as null. */
-export function known(attributes: SpanAttributes): SpanAttributes {
-  const kept: Record<string, unknown> = {};
+export function known(attributes: SpanAttributes, into: SpanAttributes = {}): SpanAttributes {
+  const kept: Record<string, unknown> = into;
   for (const name in attributes) {
     const value = attributes[name as keyof All];
     if (typeof value === 'number' ? Number.isFinite(value) : value !== undefined) kept[name] = value;

@@ -3,14 +3,15 @@ import { dominantPhase } from './expand.ts';
 import { secondsPerToken, waitEndOf } from './phases.ts';
 import type { Report } from './report.ts';
 import type { State } from './state.ts';
-import { CAUSES } from './verdict/causes.ts';
+import { WAIT_ATTRIBUTES } from './verdict/causes.ts';
 
 /** The attributes that a report adds to its request span. */
-export function describeRequest(report: Report): SpanAttributes {
+export function describeRequest(report: Report, into: SpanAttributes = {}): SpanAttributes {
   const { record, state, phases } = report;
   const since = (at: number | undefined): number | undefined => (at === undefined ? undefined : at - record.startedAt);
   const { inputTokens, cachedTokens, firstOutputAt, sentAt } = record;
   const perToken = secondsPerToken(record);
+  const unsplit = !record.engine && phases.some(({ name }) => name === 'handoff');
   const attributes: SpanAttributes = {
     'tokenwait.outcome': record.outcome,
     'tokenwait.ended_in':
@@ -25,7 +26,8 @@ export function describeRequest(report: Report): SpanAttributes {
     'tokenwait.time_to_first_answer': since(record.firstAnswerAt),
     'tokenwait.phase.ingress': since(sentAt),
     'tokenwait.phase.source': record.engine?.source,
-    'tokenwait.phase.unsplit': (!record.engine && phases.some(({ name }) => name === 'handoff')) || undefined,
+    'tokenwait.phase.unsplit': unsplit || undefined,
+    'tokenwait.dominant_phase': unsplit ? undefined : dominantPhase(phases),
     'tokenwait.itl.mean': perToken,
     'tokenwait.itl.p50': record.gaps?.p50,
     'tokenwait.itl.p99': record.gaps?.p99,
@@ -39,25 +41,27 @@ export function describeRequest(report: Report): SpanAttributes {
     'gen_ai.usage.input_tokens': inputTokens,
     'gen_ai.usage.output_tokens': record.outputTokens,
     'gen_ai.usage.cache_read.input_tokens': cachedTokens,
-    ...describeState(state),
-    ...describeVerdict(report),
   };
-  for (const { name, from, to } of phases) attributes[`tokenwait.phase.${name}`] = to - from;
-  if (!attributes['tokenwait.phase.unsplit']) attributes['tokenwait.dominant_phase'] = dominantPhase(phases);
-  return known(attributes);
+  for (const part of [attributes, describeState(state), describeVerdict(report)]) known(part, into);
+  for (const { name, from, to } of phases) into[`tokenwait.phase.${name}`] = to - from;
+  for (const [cause, name] of WAIT_ATTRIBUTES) {
+    const seconds = report.verdict?.seconds[cause] ?? 0;
+    if (seconds > 1e-9) into[name] = seconds;
+  }
+  return into;
 }
 
 export function describePhase({ record }: Report, { name, state }: Report['phases'][number]): SpanAttributes {
-  return known({
+  const own = known({
     'tokenwait.replica': record.replica,
     'tokenwait.phase.source': name === 'queue_wait' || name === 'prefill' ? record.engine?.source : undefined,
     'tokenwait.phase.unsplit': (name === 'handoff' && !record.engine) || undefined,
-    ...describeState(state),
   });
+  return known(describeState(state), own);
 }
 
 function describeVerdict({ slow, verdict, decode, blocked }: Report): SpanAttributes {
-  const attributes: SpanAttributes = {
+  return {
     'tokenwait.slow': slow,
     'tokenwait.cause': verdict?.cause,
     'tokenwait.cause_confidence': verdict?.confidence,
@@ -80,11 +84,6 @@ function describeVerdict({ slow, verdict, decode, blocked }: Report): SpanAttrib
     'tokenwait.decode.blocker.span_id': decode?.blocker?.spanId,
     'tokenwait.decode.blocker.tenant': decode?.blocker?.tenant,
   };
-  for (const cause of [...CAUSES, 'baseline'] as const) {
-    const seconds = verdict?.seconds[cause] ?? 0;
-    if (seconds > 1e-9) attributes[`tokenwait.wait.${cause}`] = seconds;
-  }
-  return attributes;
 }
 
 function describeState({ scheduler, gpu }: State): SpanAttributes {

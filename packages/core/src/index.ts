@@ -3,6 +3,7 @@ export { describePhase, describeRequest } from './describe.ts';
 export { isDuration, timingOfEngineSpan } from './engine-spans.ts';
 export type { TrackerEvent } from './events.ts';
 export { expandEngineSpan } from './expand.ts';
+export { merged } from './merged.ts';
 export { formatSeconds } from './numbers.ts';
 export { PHASES, type PhaseName, withEngineTiming } from './phases.ts';
 export type { EngineTiming, Outcome, Prompt, PromptReuse, RequestRecord, RequestStart } from './record.ts';

@@ -37,8 +37,8 @@ export class Judge {
 
   decode(record: RequestRecord, request: Followed | undefined, targets: Targets): DecodeVerdict | undefined {
     const gather = (decode: Interval): Evidence & { absences: Interval[] } => ({
-      ...this.#evidence.around(decode),
       absences: request?.absences ?? [],
+      ...this.#evidence.around(decode),
     });
     return decodeVerdict(record, gather, targets);
   }

@@ -10,7 +10,7 @@ export function sum(values: Iterable<number>): number {
 
 /** By nearest rank. */
 export function quantile(values: readonly number[], share: number): number | undefined {
-  return Float64Array.from(values).sort()[Math.max(0, Math.ceil(share * values.length) - 1)];
+  return new Float64Array(values).sort()[Math.max(0, Math.ceil(share * values.length) - 1)];
 }
 
 export function median(values: readonly number[]): number | undefined {

@@ -4,6 +4,7 @@ import type { Interval } from './evidence/evidence.ts';
 import type { Followed } from './evidence/open-requests.ts';
 import { ReplicaEvidence, type ReplicaNews } from './evidence/replica-evidence.ts';
 import { Judge } from './judge.ts';
+import { merged } from './merged.ts';
 import { sum } from './numbers.ts';
 import { phasesOf, waitEndOf, withEngineTiming } from './phases.ts';
 import { type EngineTiming, keyOf, type RequestRecord, type RequestStart } from './record.ts';
@@ -186,12 +187,12 @@ export class ReplicaTracker {
     const targets = this.#context.targetsOf(entry.start.model);
     const verdict = (!this.evidence.remembers(wait.from) && entry.early) || this.#verdictOn(entry, measured);
     if (verdict?.lesson) this.evidence.prefillCost.add(verdict.lesson);
-    const record = measured.engine || !verdict?.estimate ? measured : { ...measured, engine: verdict.estimate };
+    const record = measured.engine || !verdict?.estimate ? measured : merged(measured, { engine: verdict.estimate });
     this.#context.onReport(key, {
       record,
       slow: verdict && verdict.cause !== 'none',
       state: stateDuring(this.evidence, record.startedAt, record.endedAt),
-      phases: phasesOf(record).map((phase) => ({ ...phase, state: stateDuring(this.evidence, phase.from, phase.to) })),
+      phases: phasesOf(record).map((phase) => ({ state: stateDuring(this.evidence, phase.from, phase.to), ...phase })),
       verdict,
       decode: this.#judge.decode(record, request, targets),
       blocked: entry.victims?.size ? { requests: entry.victims.size, seconds: sum(entry.victims.values()) } : undefined,
@@ -202,7 +203,10 @@ export class ReplicaTracker {
     const { start, request } = entry;
     this.#unsettled.delete(entry);
     const soFar = { prompt: request?.prompt, headersAt: request?.arrivedAt, firstTokenAt: request?.firstTokenAt };
-    entry.early = this.#verdictOn(entry, entry.record ?? { ...start, ...soFar, endedAt: this.#now, outcome: 'ok' });
+    entry.early = this.#verdictOn(
+      entry,
+      entry.record ?? merged(start, { endedAt: this.#now, outcome: 'ok', ...soFar }),
+    );
   }
 
   /** Also moves the charge for its wait to the blocker that this verdict names, where that one has not left. */

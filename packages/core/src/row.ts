@@ -1,7 +1,7 @@
 import type { SpanAttributes } from './attributes.ts';
 import { PHASES, type PhaseName } from './phases.ts';
 import type { EngineTiming, Outcome, RequestId } from './record.ts';
-import { CAUSES, type Cause, type DecodeCause } from './verdict/causes.ts';
+import { type Cause, type DecodeCause, WAIT_ATTRIBUTES } from './verdict/causes.ts';
 
 /** One finished request, as summaries and the page use it. Plain JSON; durations are seconds; unknown is absent. */
 export interface RequestRow extends RequestId {
@@ -75,7 +75,8 @@ export function rowOf(
     remedy: attributes['tokenwait.remedy'],
     wait: {},
     blocker: blocker && {
-      ...blocker,
+      traceId: blocker.traceId,
+      spanId: blocker.spanId,
       tenant: attributes['tokenwait.blocker.tenant'],
       seconds: attributes['tokenwait.blocker.seconds'],
     },
@@ -99,9 +100,8 @@ export function rowOf(
     throttleReasons: attributes['tokenwait.gpu.throttle_reasons'],
   };
   for (const [phase, name] of PHASE_NAMES) if (attributes[name] !== undefined) row.phases[phase] = attributes[name];
-  for (const [cause, name] of WAIT_NAMES) if (attributes[name] !== undefined) row.wait[cause] = attributes[name];
+  for (const [cause, name] of WAIT_ATTRIBUTES) if (attributes[name] !== undefined) row.wait[cause] = attributes[name];
   return row;
 }
 
 const PHASE_NAMES = PHASES.map((phase) => [phase, `tokenwait.phase.${phase}`] as const);
-const WAIT_NAMES = [...CAUSES, 'baseline' as const].map((cause) => [cause, `tokenwait.wait.${cause}`] as const);

@@ -2,6 +2,7 @@ import type { Readable } from 'node:stream';
 import {
   keyOf,
   known,
+  merged,
   type RequestRecord,
   type RequestStart,
   type SpanAttributes,
@@ -245,15 +246,15 @@ export class Observation {
       'http.response.status_code': sentStatus,
       'server.address': replica?.address.host,
       'server.port': replica?.address.port,
-      ...(reply && describeReply(reply, streamed)),
-      ...(request.unobserved && { 'tokenwait.observed': 'no' }),
     });
+    if (reply) this.#set(describeReply(reply, streamed));
+    if (request.unobserved) this.#set({ 'tokenwait.observed': 'no' });
     const name = served === undefined ? this.#route.operation : `${this.#route.operation} ${served}`;
     this.#observer.guard(() =>
       this.#onEnd({ name, failed: !!errorType && !clientsFault, attributes: this.#attributes }),
     );
     const lags = this.#observer.lag.since(request.startedAt, endedAt);
-    const record: RequestRecord = { ...request, model: served, endedAt, outcome, lags };
+    const record: RequestRecord = merged(request, { model: served, endedAt, outcome, lags });
     return reply ? withReply(record, reply) : record;
   }
 
@@ -272,7 +273,7 @@ export class Observation {
   }
 
   #set(attributes: SpanAttributes): void {
-    Object.assign(this.#attributes, known(attributes));
+    known(attributes, this.#attributes);
   }
 
   #step(work: () => void): void {

@@ -7,7 +7,15 @@ import {
   type SpanContext,
   SpanStatusCode,
 } from '@opentelemetry/api';
-import { describeRequest, keyOf, type Report, rowOf, type SpanAttributes, timingOfEngineSpan } from '@tokenwait/core';
+import {
+  describeRequest,
+  keyOf,
+  merged,
+  type Report,
+  rowOf,
+  type SpanAttributes,
+  timingOfEngineSpan,
+} from '@tokenwait/core';
 import type { Group } from './export/export-queue.ts';
 import { requestSpans } from './export/request-spans.ts';
 import { isNotable, Sampler } from './export/sampler.ts';
@@ -95,7 +103,7 @@ export class Requests {
       observation: new Observation(
         this.#observer,
         inferenceRoute('POST', path) ?? OTHER_ROUTE,
-        { ...id, tenant },
+        { tenant, ...id },
         onEnd,
       ),
       ownsSpan,
@@ -140,7 +148,7 @@ export class Requests {
       this.#pass(span);
       return;
     }
-    const marked = amended(span, { attributes: { ...span.attributes, ...EXPANDED } });
+    const marked = amended(span, { attributes: merged(span.attributes, EXPANDED) });
     if (!this.#sampling || settled?.kept) this.#pass(marked);
     else if (entry && entry.engineSpans.length < MAX_ENGINE_SPANS) entry.engineSpans.push(marked);
     const timing = timingOfEngineSpan(span.attributes);
@@ -180,7 +188,7 @@ export class Requests {
     const { record } = report;
     this.#awaitingSpan.delete(entry);
     // What the application has said of its own span stands, such as its route and the status that it answered.
-    const attributes = Object.assign({}, description?.attributes, span?.attributes, describeRequest(report));
+    const attributes = describeRequest(report, Object.assign({}, description?.attributes, span?.attributes));
     const notable = isNotable(report) || entry.isBlocker === true;
 
     const settle = (kept: boolean, weight?: number): void => {

@@ -54,8 +54,9 @@ export class PrefillCostLearner {
     if (this.#unfitted < SAMPLES_PER_OCTAVE) return this.#fit;
     this.#unfitted = 0;
     let least = Number.POSITIVE_INFINITY;
+    const samples = [...this.#samples.values()].flat();
     for (const doublesAt of DOUBLES_AT) {
-      const { perToken, error } = fit([...this.#samples.values()].flat(), doublesAt);
+      const { perToken, error } = fit(samples, doublesAt);
       if (error < least * BETTER) [least, this.#fit] = [error, { perToken, doublesAt }];
     }
     return this.#fit;

@@ -58,3 +58,7 @@ export function mayName(
 ): Blocker | undefined {
   return targets.isolateTenants && blocker?.tenant !== tenant ? undefined : blocker;
 }
+
+export const WAIT_ATTRIBUTES = [...CAUSES, 'baseline' as const].map(
+  (cause) => [cause, `tokenwait.wait.${cause}`] as const,
+);

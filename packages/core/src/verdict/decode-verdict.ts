@@ -47,7 +47,7 @@ export function decodeVerdict(
     if (duration <= LONG_OUTPUT) return { cause: 'none' };
     return {
       cause: 'long_output',
-      evidence: decodeEvidence('long_output', { ...facts, lost: 0 }),
+      evidence: decodeEvidence('long_output', { lost: 0, ...facts }),
       remedy: remedyFor('long_output'),
     };
   }
@@ -62,7 +62,7 @@ export function decodeVerdict(
   return {
     cause,
     blocker,
-    evidence: decodeEvidence(cause, { ...facts, lost, blocker, evidence }),
+    evidence: decodeEvidence(cause, { lost, blocker, evidence, ...facts }),
     remedy: remedyFor(cause),
   };
 }

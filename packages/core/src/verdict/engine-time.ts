@@ -28,9 +28,11 @@ export interface QueuedTime extends Interval {
   time: EngineTime;
 }
 
+const PARTS = [...CAUSES, 'baseline'] as const;
+const NO_SECONDS = Object.fromEntries(PARTS.map((cause) => [cause, 0])) as EngineTime['seconds'];
+
 export function noTime(): EngineTime {
-  const seconds = Object.fromEntries([...CAUSES, 'baseline'].map((cause) => [cause, 0])) as EngineTime['seconds'];
-  return { seconds, own: 0, others: new Map(), holds: {}, spent: 0, atOwnPace: 0, stalled: 0 };
+  return { seconds: { ...NO_SECONDS }, own: 0, others: new Map(), holds: {}, spent: 0, atOwnPace: 0, stalled: 0 };
 }
 
 /** Without `own`, for a request behind all that are in the timeline. */
@@ -83,7 +85,7 @@ export function queuedTime(stretch: Interval, evidence: Evidence): QueuedTime {
 }
 
 export function addTime(total: EngineTime, part: EngineTime, share: number): void {
-  for (const cause of [...CAUSES, 'baseline'] as const) total.seconds[cause] += part.seconds[cause] * share;
+  for (const cause of PARTS) total.seconds[cause] += part.seconds[cause] * share;
   for (const name of ['own', 'spent', 'atOwnPace', 'stalled'] as const) total[name] += part[name] * share;
   for (const [other, seconds] of part.others) total.others.set(other, (total.others.get(other) ?? 0) + seconds * share);
   Object.assign(total.holds, part.holds);

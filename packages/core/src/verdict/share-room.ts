@@ -27,9 +27,10 @@ const NOBODY = 0.01;
 export function shareRoom(rooms: readonly number[], claims: readonly Claim[], stretch: number): Shares {
   const roomIn = rangeSums(rooms);
   const priors = claims.map((claim) => Math.min(1, claim.likely / roomIn(claim) || 0));
-  const byClaim = Float64Array.from(priors);
+  const byClaim = new Float64Array(priors);
   const bySlice = new Float64Array(rooms.length);
   const weights = new Float64Array(rooms.length + 1);
+  const offers = new Float64Array(rooms.length + 1);
 
   const weighSlices = (): void => {
     weights.fill(0);
@@ -41,17 +42,20 @@ export function shareRoom(rooms: readonly number[], claims: readonly Claim[], st
     for (let index = 1; index < weights.length; index++) (weights[index] as number) += weights[index - 1] as number;
   };
 
-  for (let round = 0; round < ROUNDS; round++) {
+  for (let round = 0, moved = true; moved && round < ROUNDS; round++) {
+    moved = false;
     weighSlices();
     rooms.forEach((room, index) => {
       bySlice[index] = room / (Math.max(0, weights[index] as number) + NOBODY);
     });
-    const offered = rangeSums(bySlice);
+    const offered = rangeSums(bySlice, offers);
     claims.forEach((claim, index) => {
       const offer = offered(claim);
       // The cap keeps a claim that cannot be met from swamping the sums.
       const wanted = Math.min(Math.max(priors[index] as number, claim.least / offer), claim.most / offer, 1e4);
-      byClaim[index] = offer > 0 ? wanted : 0;
+      const share = offer > 0 ? wanted : 0;
+      moved ||= share !== byClaim[index];
+      byClaim[index] = share;
     });
   }
 
@@ -67,8 +71,10 @@ export function shareRoom(rooms: readonly number[], claims: readonly Claim[], st
 }
 
 /** Sums over any run of `values`, each in constant time. */
-export function rangeSums(values: ArrayLike<number>): (range: { first: number; last: number }) => number {
-  const totals = new Float64Array(values.length + 1);
+export function rangeSums(
+  values: ArrayLike<number>,
+  totals = new Float64Array(values.length + 1),
+): (range: { first: number; last: number }) => number {
   for (let index = 0; index < values.length; index++) {
     totals[index + 1] = (totals[index] as number) + (values[index] as number);
   }

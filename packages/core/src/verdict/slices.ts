@@ -31,14 +31,14 @@ export function slicesOf(evidence: Evidence): Slice[] {
     marks.push(Math.max(arrivedAt, firstTokenAt - fullStepAt(paceAt(paces, firstTokenAt))));
   }
   const inside = (time: number): boolean => time >= evidence.from && time <= evidence.to;
-  const cuts = Float64Array.from(
-    new Set([...steps.map((step) => step.at), ...marks.filter((time) => inside(time) && !withinStep(time))]),
+  const cuts = new Float64Array(
+    steps.map((step) => step.at).concat(marks.filter((time) => inside(time) && !withinStep(time))),
   ).sort();
 
   const slices: Slice[] = [];
   for (let index = 1; index < cuts.length; index++) {
     const [from, to] = [cuts[index - 1] as number, cuts[index] as number];
-    if (to <= evidence.from || from >= evidence.to) continue;
+    if (to === from || to <= evidence.from || from >= evidence.to) continue;
     const pace = paceAt(paces, (from + to) / 2);
     const usualStep = pace?.step ?? 0;
     const isStep = withinStep((from + to) / 2);

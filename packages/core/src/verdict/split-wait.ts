@@ -35,7 +35,7 @@ export function splitWait(
   seconds.proxy = sentAt - record.startedAt + lag.seconds;
   seconds.frontend = arrivedAt - sentAt - lag.within({ from: sentAt, to: arrivedAt });
 
-  const sizes = sizesOf({ ...record, sentAt }, evidence.learned.tokensPerByte);
+  const sizes = sizesOf(record, evidence.learned.tokensPerByte);
   const cost = timeline?.cost ?? evidence.learned.prefillCost;
   const [least, most] = cost && sizes ? sizes.map((size) => prefillSeconds(cost, size)) : [];
   const wait = { from: arrivedAt, to: waitEnd };

@@ -46,7 +46,10 @@ export function workBy(timeline: Timeline, weights: readonly number[]): Map<Neig
 }
 
 /** The least and the most that the engine computed for a request. They differ where cache hits are not reported. */
-export function sizesOf(request: Neighbour, tokensPerByte: number): [PrefillSize, PrefillSize] | undefined {
+export function sizesOf(
+  request: Pick<Neighbour, 'prompt' | 'inputTokens' | 'cachedTokens'>,
+  tokensPerByte: number,
+): [PrefillSize, PrefillSize] | undefined {
   const tokens = promptTokens(request, tokensPerByte);
   if (tokens === undefined || (request.prompt?.opaque && request.inputTokens === undefined)) return undefined;
   const size = (cached: number): PrefillSize => ({ tokens: Math.max(1, tokens - cached), cached });
@@ -66,7 +69,7 @@ export function prefillSampleOf(timeline: Timeline, own: Placement, tokensPerByt
   }
   const sizes = run.flatMap(({ request, whole }) => {
     const [least, most] = sizesOf(request, tokensPerByte) ?? [];
-    return whole && least && most && most.tokens < least.tokens * COUNTED ? [{ ...most, request }] : [];
+    return whole && least && most && most.tokens < least.tokens * COUNTED ? [{ request, ...most }] : [];
   });
   const tokensOf = (some: typeof sizes): number => sum(some.map(({ tokens }) => tokens));
   const guessed = tokensOf(sizes.filter(({ request }) => request.inputTokens === undefined));

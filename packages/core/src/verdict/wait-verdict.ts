@@ -50,7 +50,7 @@ export function waitVerdict(
     estimate: timeline && !record.engine ? estimateTiming(record, waitEnd, timeline, evidence) : undefined,
     lesson: split.lag ? undefined : lesson,
   };
-  if (wait <= targets.ttft) return { ...common, cause: 'none' };
+  if (wait <= targets.ttft) return { cause: 'none', ...common };
 
   const [[leader, most] = ['unexplained' as const, 0], [, second] = ['unexplained', 0]] = largest<Cause>(
     CAUSES.map((cause) => [cause, split.seconds[cause]]),
@@ -61,8 +61,8 @@ export function waitVerdict(
   const doubts = [evidence.unseenTraffic, evidence.severalEngines, !record.engine, !evidence.learned.prefillCost];
   const lead = 1 - second / most / 2;
   return {
-    ...common,
     cause,
+    ...common,
     confidence:
       cause === 'unexplained'
         ? 0
@@ -76,8 +76,8 @@ export function waitVerdict(
 
 /** With several engines there are no steps to subtract, so the engine's prefill time stands for the cost. */
 function lessonAlone(record: RequestRecord, tokensPerByte: number): PrefillSample | undefined {
-  const { engine, sentAt = 0, inputTokens } = record;
-  const size = inputTokens === undefined ? undefined : sizesOf({ ...record, sentAt }, tokensPerByte)?.[0];
+  const { engine, inputTokens } = record;
+  const size = inputTokens === undefined ? undefined : sizesOf(record, tokensPerByte)?.[0];
   // Weighted by size, not by time, which is longest where others' work is in it.
   return engine && size && { sizes: [size], seconds: engine.prefill, noise: (engine.prefill * 256) / size.tokens };
 }

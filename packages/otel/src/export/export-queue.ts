@@ -75,7 +75,7 @@ export class ExportQueue {
 
   add(group: Group): void {
     const bytes = group.isRequest ? 0 : weightOf(group.spans);
-    this.#queueOf(group).push({ ...group, bytes });
+    this.#queueOf(group).push({ bytes, ...group });
     this.counts.queuedSpans += group.spans.length;
     if (!group.isRequest) this.#otherSpans += group.spans.length;
     this.#otherBytes += bytes;

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { type Attributes, type HrTime, type Link, SpanKind, SpanStatusCode, TraceFlags } from '@opentelemetry/api';
-import { describePhase, expandEngineSpan, type Report, type SpanAttributes } from '@tokenwait/core';
+import { describePhase, expandEngineSpan, merged, type Report, type SpanAttributes } from '@tokenwait/core';
 import { after, amended, later, type SpanData, secondsBetween } from '../spans.ts';
 
 export interface Measured {
@@ -21,7 +21,7 @@ export function requestSpans(span: SpanData, measured: Measured, weight: number 
     // The application's own span keeps its end, unless that would leave some of its phases outside it.
     endTime: ownsSpan || !span.ended ? endTime : later(endTime, span.endTime),
     status: failed && span.status.code === SpanStatusCode.UNSET ? { code: SpanStatusCode.ERROR } : span.status,
-    attributes: weight === undefined ? attributes : { ...attributes, 'tokenwait.sample_weight': weight },
+    attributes: weight === undefined ? attributes : merged(attributes, { 'tokenwait.sample_weight': weight }),
     links: [...span.links, ...linksOf(report)],
   });
   const ids = randomBytes(8 * report.phases.length);
@@ -44,7 +44,7 @@ export function expandedSpans(span: SpanData): SpanData[] {
   const expansion = expandEngineSpan({ spanId: span.spanContext().spanId, duration, attributes });
   if ('skipped' in expansion) return [span];
   return [
-    amended(span, { attributes: { ...attributes, ...expansion.attributes } }),
+    amended(span, { attributes: merged(attributes, expansion.attributes) }),
     ...expansion.children.map(({ spanId, name, from, to, attributes: own }) =>
       childOf(span, spanId, {
         name,

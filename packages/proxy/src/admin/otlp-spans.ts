@@ -53,7 +53,7 @@ export function readableSpans(request: unknown): ReadableSpan[] {
         version: textOf(scope?.version),
         schemaUrl: textOf(schemaUrl),
       };
-      return spans.map((span) => ({ ...readSpan(span), resource, instrumentationScope }));
+      return spans.map((span) => ({ resource, instrumentationScope, ...readSpan(span) }));
     });
   });
 }

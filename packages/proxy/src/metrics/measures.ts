@@ -13,12 +13,12 @@ export function measureRequest({ report, row, attributes }: Finished, put: Put):
   // The row's model is whatever the client sent.
   const byModel = { replica, gen_ai_request_model: report.record.model ?? '' };
   const genAi = {
-    ...byModel,
     gen_ai_operation_name: attributes['gen_ai.operation.name'] ?? '',
     gen_ai_provider_name: 'vllm',
+    ...byModel,
   };
   const errorType = outcome === 'ok' ? '' : (attributes['error.type'] ?? outcome);
-  put('gen_ai_server_request_duration_seconds', { ...genAi, error_type: errorType }, row.duration);
+  put('gen_ai_server_request_duration_seconds', { error_type: errorType, ...genAi }, row.duration);
   if (outcome === 'ok') {
     put('gen_ai_server_time_to_first_token_seconds', genAi, row.ttft);
     put('gen_ai_server_time_per_output_token_seconds', genAi, row.itl);

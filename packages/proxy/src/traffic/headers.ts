@@ -1,7 +1,7 @@
 /** Headers as Node and undici keep them: name, value, name, value. Order, case and repeats survive. */
 export type RawHeaders = string[];
 
-const HOP_BY_HOP = [
+const HOP_BY_HOP = new Set([
   'connection',
   'keep-alive',
   'proxy-authenticate',
@@ -11,17 +11,23 @@ const HOP_BY_HOP = [
   'trailer',
   'transfer-encoding',
   'upgrade',
-];
+]);
 
 /** The headers for the next hop. `changes`, by lower-case name, replace or remove others. */
 export function nextHop(raw: RawHeaders, changes: Record<string, string | undefined>): RawHeaders {
-  const pairs = pairsOf(raw);
-  const named = pairs.filter(([name]) => name.toLowerCase() === 'connection').flatMap(([, value]) => value.split(','));
-  const dropped = new Set([...HOP_BY_HOP, ...Object.keys(changes), ...named.map((name) => name.trim().toLowerCase())]);
-  return [
-    ...pairs.filter(([name]) => !dropped.has(name.toLowerCase())).flat(),
-    ...Object.entries(changes).flatMap(([name, value]) => (value === undefined ? [] : [name, value])),
-  ];
+  const names = raw.filter((_, index) => index % 2 === 0).map((name) => name.toLowerCase());
+  const listed = raw.filter((_, index) => index % 2 === 1 && names[index >> 1] === 'connection');
+  const named = new Set(
+    listed
+      .join()
+      .toLowerCase()
+      .split(',')
+      .map((name) => name.trim()),
+  );
+  const isDropped = (name = ''): boolean => HOP_BY_HOP.has(name) || named.has(name) || Object.hasOwn(changes, name);
+  const headers = raw.filter((_, index) => !isDropped(names[index >> 1]));
+  for (const [name, value] of Object.entries(changes)) if (value !== undefined) headers.push(name, value);
+  return headers;
 }
 
 export function pairsOf(raw: RawHeaders): [string, string][] {
