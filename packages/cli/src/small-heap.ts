@@ -16,3 +16,10 @@ export function keepHeapSmall(): void {
   limitYoung();
   setInterval(limitYoung, 250).unref();
 }
+
+/** For reading spans. Pretenuring would strew each verdict's garbage among the rows, where it leaves holes. */
+export function keepHeapNearRows(): void {
+  setFlagsFromString('--heap-growing-percent=15');
+  setFlagsFromString('--semi-space-growth-factor=1');
+  setFlagsFromString('--no-allocation-site-pretenuring');
+}

@@ -1,5 +1,4 @@
 import { existsSync } from 'node:fs';
-import { setFlagsFromString } from 'node:v8';
 import { type Reading, type ReadOptions, readSource, type Source, SourceError } from '@tokenwait/analysis';
 import { formatCount } from '@tokenwait/core';
 import { fileProblem } from '../file-problem.ts';
@@ -8,6 +7,7 @@ import type { ReadingSettings } from '../settings/explain-settings.ts';
 import { targetsOf } from '../settings/proxy-settings.ts';
 import { UsageError } from '../settings/table.ts';
 import { httpUrl } from '../settings/values.ts';
+import { keepHeapNearRows } from '../small-heap.ts';
 import { plain } from '../terminal.ts';
 
 const QUIET_MS = 1000;
@@ -28,8 +28,7 @@ export async function load(
   const name =
     source instanceof URL ? source.origin + source.pathname.replace(/\/$/, '') : text === '-' ? 'standard input' : text;
   const progress = progressOf(name);
-  // V8 would let garbage grow to several times the size of the rows before it collects.
-  setFlagsFromString('--heap-growing-percent=20');
+  keepHeapNearRows();
   try {
     const reading = await readSource(typeof source === 'string' ? await withParts(source) : source, {
       ...extra,
