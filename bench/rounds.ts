@@ -5,12 +5,12 @@ import type { Target, TargetName } from './targets.ts';
 
 const [RAMP_MS, SETTLE_MS, WINDOW_MS] = [500, 200, 2000];
 
-/** Lets V8 compile the hot path, and tokenwait learn the engine. */
+/** Lets V8 compile the hot path, which takes half a minute on a full core, and tokenwait learn the engine. */
 export async function warmUp(targets: Target[]): Promise<void> {
   for (const target of targets) {
     if (target.name === 'direct' || target.name === 'nginx') continue;
     const load = await new Load(target, 2000).grow(target.name === 'LiteLLM' ? 10 : 200, RAMP_MS);
-    await delay(target.name === 'LiteLLM' ? 2000 : 8000);
+    await delay(target.name === 'LiteLLM' ? 2000 : 30_000);
     await finish(load, target);
   }
 }
