@@ -74,7 +74,9 @@ export function waiting(): Promise<void> {
         windows.map(({ megabytes }) => megabytes),
       );
     }
+    const cpuBefore = target.cpuMs();
     await finish(load, target);
+    console.log(`\nWhen all then leave at once: ${((target.cpuMs() - cpuBefore) / 1000).toFixed(1)} s of CPU.`);
   });
 }
 

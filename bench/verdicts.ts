@@ -18,3 +18,8 @@ function measure(label, calls) {
 measure('warm-up', chats(0, 100, 20));
 for (const minutes of [1, 4, 16]) measure(`healthy for ${minutes} min`, chats(0, 60 * minutes, 20));
 for (const depth of [250, 1000, 4000]) measure(`a burst of ${depth}`, [...chats(0, 5, 20), ...chats(5, 6, depth)]);
+for (const depth of [250, 1000, 4000]) {
+  const answers = chats(5, 5.1, 600, { output: 3000 });
+  const impatient = chats(6, 7, depth).map((call) => ({ ...call, giveUpAfter: 20 - call.at / 100 - call.at }));
+  measure(`${depth} give up at once`, [...chats(0, 5, 20), ...answers, ...impatient]);
+}

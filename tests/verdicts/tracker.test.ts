@@ -1,4 +1,7 @@
-import { describe, expect, test, vi } from 'vitest';
+import { Tracker } from '@tokenwait/core';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { ReplicaEvidence } from '../../packages/core/src/evidence/replica-evidence.ts';
+import { Judge } from '../../packages/core/src/judge.ts';
 import { Series } from '../../packages/core/src/series.ts';
 import { CARDS, chats, seeded, simulate, track } from './virtual-engine.ts';
 
@@ -218,5 +221,47 @@ describe('a deep queue', () => {
     for (const { reportedAt } of spans.values()) perMoment.set(reportedAt, (perMoment.get(reportedAt) ?? 0) + 1);
     expect(spans.size).toBe(run.calls.length);
     expect(Math.max(...perMoment.values())).toBeLessThanOrEqual(8);
+  });
+});
+
+describe('a deep queue whose clients all give up at once', () => {
+  const leaving = (depth) => {
+    const answers = chats(20, 20.1, 300, { output: 400 }).slice(0, card.limits.slots);
+    const impatient = chats(23, 24, depth).map((call) => ({ ...call, giveUpAfter: 30 - call.at }));
+    return simulate(card, [...calm, ...answers, ...impatient]);
+  };
+  const spyOn = (prototype, name) => {
+    const spy = vi.spyOn(prototype, name);
+    onTestFinished(() => spy.mockRestore());
+    return spy;
+  };
+
+  test('costs no more for each request when it is deeper, and each is told that the slots were taken', () => {
+    const around = spyOn(ReplicaEvidence.prototype, 'around');
+    const [shallow, deep] = [400, 800].map((depth) => {
+      around.mockClear();
+      const left = track(leaving(depth)).slow.filter((span) => span['tokenwait.outcome'] === 'client_closed');
+      expect(left.length).toBeGreaterThan(0.8 * depth);
+      expect(new Set(left.map((span) => span['tokenwait.cause']))).toEqual(new Set(['queue_saturation']));
+      return Math.max(...around.mock.results.map(({ value }) => value.neighbours.length));
+    });
+    expect(deep).toBeLessThan(1.2 * shallow);
+  });
+
+  test('is judged a few requests at a time, so that no stream waits for all of them', () => {
+    const { timed, calls } = leaving(200);
+    const verdicts = spyOn(Judge.prototype, 'wait');
+    const onReport = vi.fn();
+    const tracker = new Tracker({ reportsPerTick: 4 }, { onReport, onNotice: () => {} });
+    let most = 0;
+    for (const [, event] of timed.sort((a, b) => a[0] - b[0])) {
+      do {
+        verdicts.mockClear();
+        tracker.apply(event);
+        most = Math.max(most, verdicts.mock.calls.length);
+      } while (event.type === 'tick' && tracker.behind);
+    }
+    expect(onReport).toHaveBeenCalledTimes(calls.length);
+    expect(most).toBe(4);
   });
 });

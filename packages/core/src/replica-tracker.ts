@@ -56,7 +56,7 @@ export class ReplicaTracker {
   /** Slow requests whose wait is over and whose blocker has not been charged. */
   readonly #unsettled = new Set<Entry>();
   #now = 0;
-  /** How many more may be reported as they end. The rest of a burst waits for a tick. */
+  /** How many more verdicts may be worked out now. The rest of a burst waits for a tick. */
   #allowance = Number.POSITIVE_INFINITY;
 
   constructor(name: string, context: ReplicaContext) {
@@ -98,23 +98,17 @@ export class ReplicaTracker {
     this.#engineSpans.received(at);
   }
 
-  /** Reports up to `limit` requests, and returns whether more are ready. */
+  /** Judges up to `limit` requests, and lets as many be judged as they end. Returns whether more are ready. */
   tick(at: number, limit: number): boolean {
     this.#now = at;
     this.#allowance = limit;
     this.evidence.tick(at, this.#context.stuckAfter);
     const [oldest] = this.#entries.values();
     this.evidence.forgetBefore(oldest?.request?.sentAt ?? oldest?.start.startedAt ?? at);
-    // An answer can outlast our history of its wait.
-    for (const entry of this.#unsettled) if (at - waitOf(entry).to > MAX_HOLD) this.#settle(entry);
     for (const entry of this.#held) this.#resolve(entry, false);
-    let released = 0;
-    for (const entry of this.#held) {
-      if (!this.#isReady(entry)) continue;
-      if (released++ === limit) return true;
-      this.#release(entry);
-    }
-    return false;
+    const behind = !this.#judgeThoseDue();
+    this.#allowance = limit;
+    return behind;
   }
 
   /** The longest waits first. */
@@ -130,8 +124,21 @@ export class ReplicaTracker {
   }
 
   flush(): void {
+    const allowance = this.#allowance;
+    this.#allowance = Number.POSITIVE_INFINITY;
     for (const entry of this.#held) this.#resolve(entry, true);
-    for (const entry of this.#held) this.#release(entry);
+    for (const entry of this.#held) this.#releaseIfAllowed(entry);
+    this.#allowance = allowance;
+  }
+
+  /** Returns whether the allowance was enough. */
+  #judgeThoseDue(): boolean {
+    // An answer can outlast our history of its wait.
+    for (const entry of this.#unsettled) {
+      if (this.#now - waitOf(entry).to > MAX_HOLD && !this.#settleIfAllowed(entry)) return false;
+    }
+    for (const entry of this.#held) if (this.#isReady(entry) && !this.#releaseIfAllowed(entry)) return false;
+    return true;
   }
 
   #ended(entry: Entry, record: RequestRecord): void {
@@ -140,7 +147,8 @@ export class ReplicaTracker {
     this.#held.add(entry);
     if (entry.request) this.evidence.ended(entry.request, record.endedAt);
     this.#resolve(entry, this.#held.size > MAX_HELD);
-    if (this.#held.size > MAX_HELD || (this.#isReady(entry) && this.#allowance-- > 0)) this.#release(entry);
+    if (this.#held.size > MAX_HELD) this.#release(entry);
+    else if (this.#isReady(entry)) this.#releaseIfAllowed(entry);
   }
 
   /** Completes an ended request's record, unless vLLM's span for it is still due. */
@@ -171,21 +179,27 @@ export class ReplicaTracker {
     return !this.evidence.waits.pendingDuring(waitOf(entry));
   }
 
+  /** First those whom it may have blocked are judged, and they can be a whole queue. */
+  #releaseIfAllowed(entry: Entry): boolean {
+    const wait = waitOf(entry);
+    for (const other of entry.request ? this.#unsettled : []) {
+      const overlaps = other !== entry && waitOf(other).from < wait.to && waitOf(other).to > wait.from;
+      if (overlaps && !this.#settleIfAllowed(other)) return false;
+    }
+    if (this.#allowance-- <= 0) return false;
+    this.#release(entry);
+    return true;
+  }
+
   #release(entry: Entry): void {
     const { key, request } = entry;
     const measured = entry.record as RequestRecord;
     this.#held.delete(entry);
     this.#unsettled.delete(entry);
-    const wait = waitOf(entry);
-    if (request) {
-      for (const other of this.#unsettled)
-        if (waitOf(other).from < wait.to && waitOf(other).to > wait.from) this.#settle(other);
-    }
-
     this.#entries.delete(key);
 
     const targets = this.#context.targetsOf(entry.start.model);
-    const verdict = (!this.evidence.remembers(wait.from) && entry.early) || this.#verdictOn(entry, measured);
+    const verdict = (!this.evidence.remembers(waitOf(entry).from) && entry.early) || this.#verdictOn(entry, measured);
     if (verdict?.lesson) this.evidence.prefillCost.add(verdict.lesson);
     const record = measured.engine || !verdict?.estimate ? measured : merged(measured, { engine: verdict.estimate });
     this.#context.onReport(key, {
@@ -199,7 +213,8 @@ export class ReplicaTracker {
     });
   }
 
-  #settle(entry: Entry): void {
+  #settleIfAllowed(entry: Entry): boolean {
+    if (this.#allowance-- <= 0) return false;
     const { start, request } = entry;
     this.#unsettled.delete(entry);
     const soFar = { prompt: request?.prompt, headersAt: request?.arrivedAt, firstTokenAt: request?.firstTokenAt };
@@ -207,6 +222,7 @@ export class ReplicaTracker {
       entry,
       entry.record ?? merged(start, { endedAt: this.#now, outcome: 'ok', ...soFar }),
     );
+    return true;
   }
 
   /** Also moves the charge for its wait to the blocker that this verdict names, where that one has not left. */

@@ -2,6 +2,8 @@ import { partitionPoint, Series } from '../series.ts';
 import type { Interval, Neighbour } from './evidence.ts';
 
 const FRONT_OF_QUEUE = 64;
+/** A whole queue can give up at once, or die with the engine. Only those near its front can have had any prefill. */
+const MOST_WITHOUT_TOKEN = 256;
 
 /**
  * Who waited for a first token, and when. An unstreamed request shows its first token only when it ends, maybe minutes
@@ -53,14 +55,18 @@ export class Waits<Request extends Neighbour> {
     return (this.#presumed[this.#presumedBefore(to) - 1]?.waitedUntil ?? from) > from;
   }
 
-  /** Those whose wait reaches into the interval. Of those that wait beyond it, only `own` and the front of the queue. */
+  /** Those whose wait reaches into the interval. Of those that outlast it or leave with no token, only `own` and the first. */
   during({ from, to }: Interval, own?: Request): Request[] {
     const found: Request[] = [];
-    let beyond = 0;
+    let [beyond, withoutToken] = [0, 0];
     for (const { request } of this.#arrivals.between(this.#since(from), to)) {
       const { firstTokenAt, waitedUntil = Number.POSITIVE_INFINITY, endedAt = Number.POSITIVE_INFINITY } = request;
       const end = firstTokenAt ?? Math.min(waitedUntil, endedAt);
-      if (end > from && (end <= to || request === own || beyond++ < FRONT_OF_QUEUE)) found.push(request);
+      if (end <= from) continue;
+      if (request !== own && end > to && beyond++ >= FRONT_OF_QUEUE) continue;
+      const left = firstTokenAt === undefined && end === endedAt && end <= to;
+      if (request !== own && left && withoutToken++ >= MOST_WITHOUT_TOKEN) continue;
+      found.push(request);
     }
     return found;
   }
