@@ -5,7 +5,7 @@ const { values, positionals } = parseArgs({
   options: {
     rounds: { type: 'string', default: '3' },
     /** To leave out part of `compare`. */
-    streams: { type: 'string', default: '20,200,500' },
+    streams: { type: 'string', default: '20,100,200,500' },
     kilobytes: { type: 'string', default: '2,200' },
     without: { type: 'string', multiple: true, default: [] },
     /** Of `waiting`. */
