@@ -19,5 +19,5 @@ export { type Example, type Summary, summarize } from './summary/summarize.ts';
 export type { Breakdown } from './summary/waits.ts';
 export { count as formatCount, PART_NAMES, percent as formatPercent } from './summary/words.ts';
 export { DEFAULTS, type Notice, Tracker, type TrackerSettings } from './tracker.ts';
-export { CAUSES, type Cause } from './verdict/causes.ts';
+export { CAUSES, type Cause, PARTS } from './verdict/causes.ts';
 export { remedyFor } from './verdict/remedies.ts';

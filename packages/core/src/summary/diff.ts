@@ -1,10 +1,10 @@
 import { formatSeconds, sum } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
-import { CAUSES, type Cause } from '../verdict/causes.ts';
+import { CAUSES, type Cause, PARTS } from '../verdict/causes.ts';
 import { blockersOf, type TopBlocker } from './blockers.ts';
 import { type Judgement, judge, LEAST_REQUESTS } from './judge.ts';
 import { countsOf, type Example, examplesOf, remedyOf, type Summary, ttftOf } from './summarize.ts';
-import { bandOf, breakdownOf, PARTS, type Part, TAIL_SHARES, tailShareFor, waitsOf } from './waits.ts';
+import { bandOf, breakdownOf, type Part, TAIL_SHARES, tailShareFor, waitsOf } from './waits.ts';
 import { ascending, inTimeOrder, type Sample, totalWeight } from './weighted.ts';
 import {
   type EngineChange,

@@ -1,11 +1,10 @@
 import { sum } from '../numbers.ts';
 import { PHASES, type PhaseName } from '../phases.ts';
 import type { RequestRow } from '../row.ts';
-import { CAUSES, type Cause } from '../verdict/causes.ts';
+import { type Cause, PARTS } from '../verdict/causes.ts';
 import { ascending, percentilesOf, type Sample, samplesOf, totalWeight } from './weighted.ts';
 
 export type Part = Cause | 'baseline';
-export const PARTS: readonly Part[] = [...CAUSES, 'baseline'];
 
 /** What became of a request's wait for its first token. */
 export type Fate = 'answered' | 'abandoned' | 'rejected' | 'failed' | 'unmeasured';

@@ -15,6 +15,10 @@ export const CAUSES = [
 ] as const;
 export type Cause = (typeof CAUSES)[number];
 
+/** What a wait is split into. */
+export const PARTS = [...CAUSES, 'baseline'] as const;
+export const WAIT_ATTRIBUTES = PARTS.map((part) => [part, `tokenwait.wait.${part}`] as const);
+
 export type DecodeLoss = 'stalled_by_prefill' | 'preempted' | 'slow_engine' | 'slow_client' | 'unexplained';
 export type DecodeCause = DecodeLoss | 'none' | 'long_output';
 
@@ -58,7 +62,3 @@ export function mayName(
 ): Blocker | undefined {
   return targets.isolateTenants && blocker?.tenant !== tenant ? undefined : blocker;
 }
-
-export const WAIT_ATTRIBUTES = [...CAUSES, 'baseline' as const].map(
-  (cause) => [cause, `tokenwait.wait.${cause}`] as const,
-);

@@ -1,6 +1,6 @@
 import type { Evidence, Interval, Neighbour } from '../evidence/evidence.ts';
 import { sum } from '../numbers.ts';
-import { CAUSES, type Cause } from './causes.ts';
+import { type Cause, PARTS } from './causes.ts';
 import { type Hold, heldSlices } from './held-back.ts';
 import { NO_LAG, type OwnLag, spentIn } from './own-lag.ts';
 import type { Placement } from './placements.ts';
@@ -28,7 +28,6 @@ export interface QueuedTime extends Interval {
   time: EngineTime;
 }
 
-const PARTS = [...CAUSES, 'baseline'] as const;
 const NO_SECONDS = Object.fromEntries(PARTS.map((cause) => [cause, 0])) as EngineTime['seconds'];
 
 export function noTime(): EngineTime {

@@ -1,11 +1,10 @@
-import { CAUSES, type Outcome, PHASES, type PhaseName, type WaitingRequest } from '@tokenwait/core';
+import { CAUSES, type Outcome, PARTS, PHASES, type PhaseName, type WaitingRequest } from '@tokenwait/core';
 import type { Counts, Finished } from '@tokenwait/otel';
 import type { Put } from './table.ts';
 
 export type Status = Counts & { inFlight: number; stuck: Record<string, number> };
 
 const OUTCOMES: Outcome[] = ['ok', 'client_closed', 'upstream_error', 'truncated', 'timeout', 'rejected'];
-const WAITS = [...CAUSES, 'baseline'] as const;
 
 /** What one request adds. It counts once whatever its sampling weight, because every request comes here. */
 export function measureRequest({ report, row, attributes }: Finished, put: Put): void {
@@ -35,7 +34,7 @@ export function measureRequest({ report, row, attributes }: Finished, put: Put):
   }
 
   const slow = String(row.slow === true);
-  for (const cause of WAITS) put('tokenwait_wait_seconds_total', { replica, cause, slow }, row.wait[cause]);
+  for (const cause of PARTS) put('tokenwait_wait_seconds_total', { replica, cause, slow }, row.wait[cause]);
   if (row.slow && row.cause) put('tokenwait_slow_requests_total', { replica, cause: row.cause }, 1);
   put('tokenwait_requests_total', { replica, outcome }, 1);
   put('tokenwait_input_tokens_total', byModel, row.inputTokens);
@@ -56,7 +55,7 @@ export function startAtZero(replica: string, put: Put): void {
   for (const cause of CAUSES) put('tokenwait_slow_requests_total', { replica, cause }, 0);
   for (const flag of ['true', 'false']) {
     put('tokenwait_ttft_seconds', { replica, first_token: flag }, 0);
-    for (const cause of WAITS) put('tokenwait_wait_seconds_total', { replica, cause, slow: flag }, 0);
+    for (const cause of PARTS) put('tokenwait_wait_seconds_total', { replica, cause, slow: flag }, 0);
   }
 }
 
