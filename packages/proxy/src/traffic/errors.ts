@@ -29,7 +29,6 @@ export type ErrorCode = keyof typeof ERRORS;
 const OF_UNDICI: Record<string, ErrorCode> = {
   UND_ERR_CONNECT_TIMEOUT: 'connect_timeout',
   UND_ERR_HEADERS_TIMEOUT: 'headers_timeout',
-  UND_ERR_BODY_TIMEOUT: 'idle_timeout',
   UND_ERR_INVALID_ARG: 'bad_request',
   UND_ERR_NOT_SUPPORTED: 'bad_request',
 };

@@ -105,7 +105,7 @@ export class Exchange {
           this.#relay = new Relay(this.#response, head, { observation, askedForUsage, idleTimeoutMs, onFailure });
         },
         onUpgrade: (replyHeaders, socket) => this.#tunnel(replyHeaders, socket),
-        onData: (chunk) => this.#relay?.push(chunk),
+        onData: (data, framed) => this.#relay?.push(data, framed),
         onEnd: () => this.#relay?.end(() => this.#finish({ kind: 'complete' })),
         onFailure,
       },

@@ -1,9 +1,11 @@
 import type { ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
 import type { Transform } from 'node:stream';
 import { createBrotliDecompress, createUnzip } from 'node:zlib';
 import type { Observation } from '@tokenwait/otel';
 import type { ErrorCode } from './errors.ts';
 import { nextHop } from './headers.ts';
+import { IdleWatch } from './idle-watch.ts';
 import type { ReplyHead } from './send.ts';
 
 export interface RelayOptions {
@@ -23,15 +25,18 @@ const LINGER_MS = 30_000;
 /** Passes one reply to the client, each read at once, and no faster than the client takes it. */
 export class Relay {
   readonly #response: ServerResponse;
-  readonly #options: RelayOptions;
-  readonly #flow: ReplyHead['flow'];
+  readonly #observation: Observation | undefined;
+  readonly #upstream: ReplyHead['flow'];
   readonly #inflater: Transform | undefined;
   readonly #hasLength: boolean;
-  #stall: NodeJS.Timeout | undefined;
+  readonly #idle: IdleWatch;
+  #stalled = false;
 
   constructor(response: ServerResponse, head: ReplyHead, options: RelayOptions) {
     this.#response = response;
-    this.#options = options;
+    this.#observation = options.observation;
+    this.#upstream = head.flow;
+    this.#idle = new IdleWatch(options.idleTimeoutMs, () => options.onFailure('idle_timeout'));
     const contentType = head.header('content-type');
     const encoding = head.header('content-encoding')?.toLowerCase() ?? 'identity';
     const streamed = /^\s*text\/event-stream/i.test(contentType ?? '');
@@ -40,14 +45,10 @@ export class Relay {
     const inflater = hides ? INFLATERS.get(encoding)?.() : undefined;
     const readable = encoding === 'identity' || inflater !== undefined;
     this.#inflater = inflater;
-    this.#flow = inflater ?? head.flow;
     this.#hasLength = !(hides && readable) && head.header('content-length') !== undefined;
     inflater?.on('data', (chunk: Buffer) => this.#deliver(chunk));
     inflater?.on('drain', () => head.flow.resume());
     inflater?.on('error', () => options.onFailure('upstream_failed'));
-    this.push = inflater
-      ? (chunk) => void (inflater.write(chunk) || head.flow.pause())
-      : (chunk) => this.#deliver(chunk);
 
     const changes: Record<string, string | undefined> = {};
     if (hides && readable) changes['content-length'] = undefined;
@@ -68,11 +69,16 @@ export class Relay {
     response.write('', 'latin1');
   }
 
-  readonly push: (chunk: Buffer) => void;
+  /** `framed` is `data` as an HTTP chunk. */
+  push(data: Buffer, framed?: Buffer): void {
+    if (!this.#stalled) this.#idle.moved();
+    if (!this.#inflater) this.#deliver(data, framed);
+    else if (!this.#inflater.write(data)) this.#upstream.pause();
+  }
 
   end(onEnded: () => void): void {
     const finish = (): void => {
-      this.#response.end(this.#options.observation?.responseRest());
+      this.#response.end(this.#observation?.responseRest());
       onEnded();
     };
     if (this.#inflater) this.#inflater.once('end', finish).end();
@@ -87,30 +93,38 @@ export class Relay {
     // Without a length or chunks, as in HTTP/1.0, only a reset differs from an ordinary end.
     const close = (): unknown =>
       response.chunkedEncoding || this.#hasLength ? socket.destroy() : socket.resetAndDestroy();
-    response.write(this.#options.observation?.responseRest() ?? '', close);
+    response.write(this.#observation?.responseRest() ?? '', close);
   }
 
   dispose(): void {
-    clearTimeout(this.#stall);
+    this.#idle.stop();
     this.#inflater?.destroy();
   }
 
-  #deliver(chunk: Buffer): void {
-    const bytes = this.#options.observation?.responseData(chunk) ?? chunk;
-    const hasRoom = bytes.length === 0 || this.#response.write(bytes);
-    if (!hasRoom && !this.#stall) this.#waitForClient();
+  #deliver(data: Buffer, framed?: Buffer): void {
+    const bytes = this.#observation?.responseData(data) ?? data;
+    const socket = framed && bytes === data ? this.#socketWithRoomFor(framed) : undefined;
+    if (socket && framed) socket.write(framed);
+    else if (bytes.length > 0 && !this.#response.write(bytes) && !this.#stalled) this.#waitForClient();
+  }
+
+  /** `response.write` would frame the chunk again, as four writes. But only it knows when to wait for the client. */
+  #socketWithRoomFor(framed: Buffer): Socket | undefined {
+    const { socket, chunkedEncoding } = this.#response;
+    const hasRoom = socket?.writable && socket.writableLength + framed.length < socket.writableHighWaterMark;
+    return chunkedEncoding && hasRoom ? socket : undefined;
   }
 
   #waitForClient(): void {
-    const { observation, idleTimeoutMs, onFailure } = this.#options;
-    this.#flow.pause();
-    this.#stall = setTimeout(onFailure, idleTimeoutMs, 'idle_timeout');
-    observation?.clientStalled(true);
+    const flow = this.#inflater ?? this.#upstream;
+    flow.pause();
+    this.#stalled = true;
+    this.#observation?.clientStalled(true);
     this.#response.once('drain', () => {
-      clearTimeout(this.#stall);
-      this.#stall = undefined;
-      observation?.clientStalled(false);
-      this.#flow.resume();
+      this.#stalled = false;
+      this.#idle.moved();
+      this.#observation?.clientStalled(false);
+      flow.resume();
     });
   }
 }

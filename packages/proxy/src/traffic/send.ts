@@ -2,6 +2,7 @@ import type { Duplex } from 'node:stream';
 import type { Dispatcher } from 'undici';
 import { type ErrorCode, errorCodeOf } from './errors.ts';
 import type { RawHeaders } from './headers.ts';
+import type { ChunkTaker } from './shortcut.ts';
 import { Upload } from './upload.ts';
 import type { Connection, Rotation, Upstream } from './upstream.ts';
 
@@ -27,7 +28,8 @@ export interface SendListener {
   onSent(): void;
   onHead(head: ReplyHead): void;
   onUpgrade(headers: RawHeaders, socket: Duplex): void;
-  onData(chunk: Buffer): void;
+  /** `framed` is `data` as an HTTP chunk, where it came as one. */
+  onData(data: Buffer, framed?: Buffer): void;
   onEnd(): void;
   onFailure(code: ErrorCode): void;
 }
@@ -47,6 +49,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
   const attempt = (upstream: Upstream, connection: Connection): void => {
     let readBefore: number | undefined;
     let bodiless = false;
+    let taker: ChunkTaker | undefined;
     current = connection;
     tried.add(upstream);
     listener.onAttempt(upstream, attempts++);
@@ -67,11 +70,17 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
           body = undefined;
           bodiless = status === 204 || status === 304;
           const header = (name: string): string | undefined => parsed[name]?.toString();
+          if (header('transfer-encoding')?.toLowerCase() === 'chunked')
+            taker = { flow: controller, take: listener.onData };
           listener.onHead({ status, statusText, raw: rawOf(controller), header, upstream, flow: controller });
         },
-        onResponseData: (_controller, chunk) => listener.onData(chunk),
+        onResponseData(_controller, data) {
+          if (taker) connection.shortcut.parsed(data, taker);
+          listener.onData(data);
+        },
         onResponseEnd(controller) {
           current = undefined;
+          connection.shortcut.close();
           controller.resume(); // A paused parser would stall the connection's next request.
           upstream.giveBack(connection);
           listener.onEnd();
@@ -104,6 +113,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
   const cancel = (): void => {
     const connection = current;
     current = undefined;
+    connection?.shortcut.close();
     void connection?.client.destroy();
   };
 

@@ -3,6 +3,7 @@ import type { Replica } from '@tokenwait/otel';
 import { buildConnector, Client } from 'undici';
 import type { ProxyOptions } from '../options.ts';
 import { systemCodeOf } from './errors.ts';
+import { Shortcut } from './shortcut.ts';
 
 /** vLLM closes a connection that has been idle for 5 s. */
 const KEEP_ALIVE_MS = 3000;
@@ -12,6 +13,7 @@ const SKIP_AFTER_HANG_MS = 30_000;
 export interface Connection {
   client: Client;
   socket?: Socket;
+  shortcut: Shortcut;
   /** Requests written to `socket`. */
   uses: number;
 }
@@ -23,7 +25,8 @@ export class Upstream {
   readonly basePath: string;
   skipUntil = 0;
   readonly #options: ProxyOptions;
-  readonly #connect: buildConnector.connector;
+  /** Shared, since it keeps the sessions. Reads over TLS take no shortcut. */
+  readonly #connectTls: buildConnector.connector | undefined;
   readonly #idle: Connection[] = [];
   #failure: string | undefined;
 
@@ -31,7 +34,8 @@ export class Upstream {
     this.replica = replica;
     this.basePath = replica.url.pathname.replace(/\/$/, '');
     this.#options = options;
-    this.#connect = buildConnector({ timeout: options.connectTimeoutMs, ca });
+    this.#connectTls =
+      replica.url.protocol === 'https:' ? buildConnector({ timeout: options.connectTimeoutMs, ca }) : undefined;
   }
 
   take(): Connection {
@@ -39,20 +43,24 @@ export class Upstream {
   }
 
   open(): Connection {
+    const shortcut = new Shortcut();
+    const connect =
+      this.#connectTls ?? buildConnector({ timeout: this.#options.connectTimeoutMs, onread: shortcut.onread });
     const client = new Client(this.replica.url.origin, {
       keepAliveTimeout: KEEP_ALIVE_MS,
       keepAliveMaxTimeout: KEEP_ALIVE_MS,
       headersTimeout: this.#options.headersTimeoutMs,
-      bodyTimeout: this.#options.idleTimeoutMs,
+      // The relay keeps this time, since undici does not see every read.
+      bodyTimeout: 0,
       connect: (target, done) =>
-        this.#connect(target, (...result) => {
-          connection.socket = result[1] ?? undefined;
+        connect(target, (...result) => {
+          connection.socket = shortcut.socket = result[1] ?? undefined;
           connection.uses = 0;
           this.#note(result[0]);
           done(...result);
         }),
     });
-    const connection: Connection = { client, uses: 0 };
+    const connection: Connection = { client, shortcut, uses: 0 };
     client.on('disconnect', () => {
       const index = this.#idle.indexOf(connection);
       if (index >= 0) this.#idle.splice(index, 1);
