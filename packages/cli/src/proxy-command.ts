@@ -5,6 +5,7 @@ import type { RequestRow } from '@tokenwait/core';
 import { type RunningProxy, startProxy } from '@tokenwait/proxy';
 import { renderLivePage } from '@tokenwait/ui';
 import manifest from '../../../package.json' with { type: 'json' };
+import { putStreamsFirst } from './background-threads.ts';
 import { fileProblem } from './file-problem.ts';
 import { openRecordFile } from './record-file.ts';
 import { PROXY_SETTINGS, type ProxySettings, targetsOf } from './settings/proxy-settings.ts';
@@ -23,6 +24,7 @@ export interface Output {
 /** Runs until SIGTERM or SIGINT has been handled. */
 export async function runProxy(flags: Flags): Promise<void> {
   keepHeapSmall();
+  putStreamsFirst();
   const [log, print] = [lineWriter(process.stderr), lineWriter(process.stdout)];
   const proxy = await launchProxy(flags, process.env, {
     log,

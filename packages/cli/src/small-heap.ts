@@ -7,7 +7,7 @@ const MAX_YOUNG_BYTES = 8 * 1024 * 1024;
  * The sizes are fixed when Node starts, but the rates of growth are not.
  */
 export function keepHeapSmall(): void {
-  setFlagsFromString('--heap-growing-percent=15');
+  growSlowly();
   // V8 shrinks the young generation when we are idle, and it must then be free to grow back.
   const limitYoung = (): void => {
     const young = getHeapSpaceStatistics().find(({ space_name }) => space_name === 'new_space');
@@ -17,9 +17,14 @@ export function keepHeapSmall(): void {
   setInterval(limitYoung, 250).unref();
 }
 
-/** For reading spans. Pretenuring would strew each verdict's garbage among the rows, where it leaves holes. */
+/** For reading spans. */
 export function keepHeapNearRows(): void {
-  setFlagsFromString('--heap-growing-percent=15');
+  growSlowly();
   setFlagsFromString('--semi-space-growth-factor=1');
+}
+
+/** Pretenuring would strew each verdict's garbage through the old generation, where it leaves holes. */
+function growSlowly(): void {
+  setFlagsFromString('--heap-growing-percent=15');
   setFlagsFromString('--no-allocation-site-pretenuring');
 }

@@ -1,4 +1,3 @@
-import { merged } from './merged.ts';
 import { clamp } from './numbers.ts';
 import type { EngineTiming, RequestRecord } from './record.ts';
 
@@ -25,7 +24,7 @@ export function withEngineTiming(record: RequestRecord, engine: EngineTiming): R
   const fits = (at: number | undefined): at is number => at !== undefined && at >= earliest - TOLERANCE;
   const firstTokenAt = [record.firstTokenAt, ...candidates].filter(fits).sort((a, b) => a - b)[0];
   if (firstTokenAt === undefined) return record;
-  return merged(record, { engine, firstTokenAt: clamp(firstTokenAt, record.sentAt, record.endedAt) });
+  return { ...record, engine, firstTokenAt: clamp(firstTokenAt, record.sentAt, record.endedAt) };
 }
 
 /** When the wait for a first token ended, with or without one. Unknown where a token may have come unseen. */

@@ -74,6 +74,42 @@ export interface RequestRecord extends RequestStart {
   lags?: { from: number; to: number }[];
 }
 
+/** Every record has every key, known or not, so that V8 gives them all one quick shape. */
+export function recordOf(
+  known: RequestStart & Partial<RequestRecord>,
+  end: Pick<RequestRecord, 'model' | 'endedAt' | 'outcome' | 'lags'>,
+): RequestRecord {
+  return {
+    traceId: known.traceId,
+    spanId: known.spanId,
+    startedAt: known.startedAt,
+    sentAt: known.sentAt,
+    replica: known.replica,
+    generates: known.generates,
+    streamed: known.streamed,
+    model: end.model,
+    tenant: known.tenant,
+    sequences: known.sequences,
+    prompt: known.prompt,
+    headersAt: known.headersAt,
+    firstEventAt: known.firstEventAt,
+    firstTokenAt: known.firstTokenAt,
+    firstOutputAt: known.firstOutputAt,
+    firstAnswerAt: known.firstAnswerAt,
+    lastTokenAt: known.lastTokenAt,
+    endedAt: end.endedAt,
+    outcome: end.outcome,
+    unobserved: known.unobserved,
+    engine: known.engine,
+    inputTokens: known.inputTokens,
+    cachedTokens: known.cachedTokens,
+    outputTokens: known.outputTokens,
+    gaps: known.gaps,
+    clientStall: known.clientStall,
+    lags: end.lags,
+  } satisfies Record<keyof RequestRecord, unknown>;
+}
+
 export function keyOf({ traceId, spanId }: RequestId): string {
   return `${traceId}-${spanId}`;
 }

@@ -4,10 +4,9 @@ import type { Interval } from './evidence/evidence.ts';
 import type { Followed } from './evidence/open-requests.ts';
 import { ReplicaEvidence, type ReplicaNews } from './evidence/replica-evidence.ts';
 import { Judge } from './judge.ts';
-import { merged } from './merged.ts';
 import { sum } from './numbers.ts';
 import { phasesOf, waitEndOf, withEngineTiming } from './phases.ts';
-import { type EngineTiming, keyOf, type RequestRecord, type RequestStart } from './record.ts';
+import { type EngineTiming, keyOf, type RequestRecord, type RequestStart, recordOf } from './record.ts';
 import type { Report } from './report.ts';
 import { stateDuring } from './state.ts';
 import type { Targets } from './verdict/causes.ts';
@@ -201,12 +200,19 @@ export class ReplicaTracker {
     const targets = this.#context.targetsOf(entry.start.model);
     const verdict = (!this.evidence.remembers(waitOf(entry).from) && entry.early) || this.#verdictOn(entry, measured);
     if (verdict?.lesson) this.evidence.prefillCost.add(verdict.lesson);
-    const record = measured.engine || !verdict?.estimate ? measured : merged(measured, { engine: verdict.estimate });
+    const record = measured.engine || !verdict?.estimate ? measured : { ...measured, engine: verdict.estimate };
+    // Even as garbage, the old entry would take the young record into V8's old generation.
+    entry.record = entry.early = undefined;
     this.#context.onReport(key, {
       record,
       slow: verdict && verdict.cause !== 'none',
       state: stateDuring(this.evidence, record.startedAt, record.endedAt),
-      phases: phasesOf(record).map((phase) => ({ state: stateDuring(this.evidence, phase.from, phase.to), ...phase })),
+      phases: phasesOf(record).map(({ name, from, to }) => ({
+        state: stateDuring(this.evidence, from, to),
+        name,
+        from,
+        to,
+      })),
       verdict,
       decode: this.#judge.decode(record, request, targets),
       blocked: entry.victims?.size ? { requests: entry.victims.size, seconds: sum(entry.victims.values()) } : undefined,
@@ -218,10 +224,8 @@ export class ReplicaTracker {
     const { start, request } = entry;
     this.#unsettled.delete(entry);
     const soFar = { prompt: request?.prompt, headersAt: request?.arrivedAt, firstTokenAt: request?.firstTokenAt };
-    entry.early = this.#verdictOn(
-      entry,
-      entry.record ?? merged(start, { endedAt: this.#now, outcome: 'ok', ...soFar }),
-    );
+    const end = { model: start.model, endedAt: this.#now, outcome: 'ok' } as const;
+    entry.early = this.#verdictOn(entry, entry.record ?? { ...recordOf(start, end), ...soFar });
     return true;
   }
 

@@ -55,14 +55,22 @@ export class Series<Item extends { at: number }> {
   }
 
   #countUpTo(time: number): number {
-    return partitionPoint(this.#items, (item) => item.at <= time);
+    // Not `partitionPoint`, whose closure costs more than the search, some dozens of times for each request.
+    const items = this.#items;
+    let low = 0;
+    for (let high = items.length; low < high; ) {
+      const middle = (low + high) >>> 1;
+      if ((items[middle] as Item).at <= time) low = middle + 1;
+      else high = middle;
+    }
+    return low;
   }
 }
 
 /** How many leading items pass `test`, where all that pass come before all that fail. */
 export function partitionPoint<Item>(items: readonly Item[], test: (item: Item) => boolean): number {
-  let [low, high] = [0, items.length];
-  while (low < high) {
+  let low = 0;
+  for (let high = items.length; low < high; ) {
     const middle = (low + high) >>> 1;
     if (test(items[middle] as Item)) low = middle + 1;
     else high = middle;

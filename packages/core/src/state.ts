@@ -1,4 +1,3 @@
-import { highest, lowest } from './numbers.ts';
 import type { GpuSample, SchedulerSample } from './samples.ts';
 import type { Series } from './series.ts';
 
@@ -15,6 +14,7 @@ export interface State {
 
 /** A queue changes by the second, so an older sample says nothing about it. */
 const MAX_SCHEDULER_AGE = 60;
+const NONE: never[] = [];
 
 export function stateDuring(samples: Samples, from: number, to: number): State {
   return { scheduler: schedulerDuring(samples.scheduler, from, to), gpu: gpuDuring(samples.gpu, from, to) };
@@ -23,18 +23,28 @@ export function stateDuring(samples: Samples, from: number, to: number): State {
 function schedulerDuring(series: Series<SchedulerSample>, from: number, to: number): State['scheduler'] {
   const newest = series.latest(to);
   if (!newest || to - newest.at > MAX_SCHEDULER_AGE) return undefined;
-  const samples = newest.at > from ? series.between(from, to) : [newest];
+  let { running, waiting, kvCacheUsage } = newest;
+  for (const sample of newest.at > from ? series.between(from, to) : NONE) {
+    running = higher(running, sample.running);
+    waiting = higher(waiting, sample.waiting);
+    kvCacheUsage = higher(kvCacheUsage, sample.kvCacheUsage);
+  }
   return {
-    running: highest(samples.map((sample) => sample.running)),
-    waiting: highest(samples.map((sample) => sample.waiting)),
-    kvCacheUsage: highest(samples.map((sample) => sample.kvCacheUsage)),
-    preemptions: preemptionsDuring(series, from, to),
+    running,
+    waiting,
+    kvCacheUsage,
+    preemptions: preemptionsDuring(series, from, to, newest),
     age: to - newest.at,
   };
 }
 
-function preemptionsDuring(series: Series<SchedulerSample>, from: number, to: number): number | undefined {
-  const [before, newest] = [series.latest(from), series.latest(to)];
+function preemptionsDuring(
+  series: Series<SchedulerSample>,
+  from: number,
+  to: number,
+  newest: SchedulerSample,
+): number | undefined {
+  const before = series.latest(from);
   if (before !== newest) return rise(before, newest);
   // No sample fell inside. Only a counter that stood still across the interval tells us anything.
   return rise(before, series.next(to)) === 0 ? 0 : undefined;
@@ -49,16 +59,33 @@ function rise(before?: SchedulerSample, after?: SchedulerSample): number | undef
 function gpuDuring(series: Series<GpuSample>, from: number, to: number): State['gpu'] {
   const newest = series.latest(to);
   if (!newest) return undefined;
-  const samples = newest.at > from ? series.between(from, to) : [newest];
-  const reasons = samples.map((sample) => sample.throttleReasons).filter((list) => list !== undefined);
-  return {
-    utilization: highest(samples.map((sample) => sample.utilization)),
-    memoryBandwidthUtilization: highest(samples.map((sample) => sample.memoryBandwidthUtilization)),
-    tensorUtilization: highest(samples.map((sample) => sample.tensorUtilization)),
-    smOccupancy: highest(samples.map((sample) => sample.smOccupancy)),
-    smClockMhz: lowest(samples.map((sample) => sample.smClockMhz)),
-    memoryClockMhz: lowest(samples.map((sample) => sample.memoryClockMhz)),
-    throttleReasons: reasons.length > 0 ? [...new Set(reasons.flat())] : undefined,
+  const worst: NonNullable<State['gpu']> = {
+    utilization: undefined,
+    memoryBandwidthUtilization: undefined,
+    tensorUtilization: undefined,
+    smOccupancy: undefined,
+    smClockMhz: undefined,
+    memoryClockMhz: undefined,
+    throttleReasons: undefined,
     age: to - newest.at,
   };
+  for (const sample of newest.at > from ? series.between(from, to) : [newest]) {
+    worst.utilization = higher(worst.utilization, sample.utilization);
+    worst.memoryBandwidthUtilization = higher(worst.memoryBandwidthUtilization, sample.memoryBandwidthUtilization);
+    worst.tensorUtilization = higher(worst.tensorUtilization, sample.tensorUtilization);
+    worst.smOccupancy = higher(worst.smOccupancy, sample.smOccupancy);
+    worst.smClockMhz = lower(worst.smClockMhz, sample.smClockMhz);
+    worst.memoryClockMhz = lower(worst.memoryClockMhz, sample.memoryClockMhz);
+    if (sample.throttleReasons)
+      worst.throttleReasons = [...new Set([...(worst.throttleReasons ?? []), ...sample.throttleReasons])];
+  }
+  return worst;
+}
+
+function higher(a: number | undefined, b: number | undefined): number | undefined {
+  return a === undefined || (b !== undefined && b > a) ? b : a;
+}
+
+function lower(a: number | undefined, b: number | undefined): number | undefined {
+  return a === undefined || (b !== undefined && b < a) ? b : a;
 }

@@ -2,9 +2,9 @@ import type { Readable } from 'node:stream';
 import {
   keyOf,
   known,
-  merged,
   type RequestRecord,
   type RequestStart,
+  recordOf,
   type SpanAttributes,
   type TrackerEvent,
 } from '@tokenwait/core';
@@ -29,6 +29,8 @@ export interface Observer {
   emit(event: TrackerEvent): void;
   /** Runs `work`, and counts an exception instead of throwing it. Returns whether there was none. */
   guard(work: () => void): boolean;
+  /** Counts an exception, for code that runs too often to make a closure for `guard`. */
+  caught(error: unknown): void;
   lag: LagWatch;
   prefixes: PrefixIndex;
 }
@@ -188,17 +190,27 @@ export class Observation {
 
   /** For those who move the bytes themselves. Returns what to pass on now: `chunk`, less a hidden usage event. */
   responseData(chunk: Uint8Array): Uint8Array {
-    const at = this.#observer.now();
-    this.#step(() => {
-      if (!this.#reply?.push(bufferOf(chunk), at)) return;
-      this.#observer.emit({ type: 'output', key: this.#key, at, lateBy: this.#observer.lag.lateBy(at) });
-      this.#rememberPrompt();
-    });
+    try {
+      if (!this.#ended) this.#readChunk(chunk);
+    } catch (error) {
+      this.#observer.caught(error);
+      this.#lose();
+    }
     // A repeat is one whole event, and has output.
-    const hider = this.#reply?.repeated && !this.#ended ? undefined : this.#hider;
-    let bytes = chunk;
-    if (hider) this.#observer.guard(() => (bytes = hider.push(bufferOf(chunk))));
-    return bytes;
+    if (!this.#hider || (this.#reply?.repeated && !this.#ended)) return chunk;
+    try {
+      return this.#hider.push(bufferOf(chunk));
+    } catch (error) {
+      this.#observer.caught(error);
+      return chunk;
+    }
+  }
+
+  #readChunk(chunk: Uint8Array): void {
+    const at = this.#observer.now();
+    if (!this.#reply?.push(bufferOf(chunk), at)) return;
+    this.#observer.emit({ type: 'output', key: this.#key, at, lateBy: this.#observer.lag.lateBy(at) });
+    if (this.#prompt) this.#rememberPrompt();
   }
 
   /** What `responseData` has held back, to pass on when the reply stops. */
@@ -254,7 +266,7 @@ export class Observation {
       this.#onEnd({ name, failed: !!errorType && !clientsFault, attributes: this.#attributes }),
     );
     const lags = this.#observer.lag.since(request.startedAt, endedAt);
-    const record: RequestRecord = merged(request, { model: served, endedAt, outcome, lags });
+    const record: RequestRecord = recordOf(request, { model: served, endedAt, outcome, lags });
     return reply ? withReply(record, reply) : record;
   }
 

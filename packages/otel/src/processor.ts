@@ -71,10 +71,15 @@ export class TokenwaitSpanProcessor {
       },
     );
     const lag = new LagWatch(now());
-    this.#requests = new Requests({ now, emit, guard, lag, prefixes: new PrefixIndex() }, options.sampleRate ?? 1, {
-      enqueue: (group) => this.#enqueue(group),
-      onRequest: (finished) => guard(() => options.onRequest?.(finished)),
-    });
+    const caught = (error: unknown): void => this.#caught(error);
+    this.#requests = new Requests(
+      { now, emit, guard, caught, lag, prefixes: new PrefixIndex() },
+      options.sampleRate ?? 1,
+      {
+        enqueue: (group) => this.#enqueue(group),
+        onRequest: (finished) => guard(() => options.onRequest?.(finished)),
+      },
+    );
     const onStatus = (subject: string, status: SourceStatus): void => {
       if (!status.ok) this.#counts.scrapeFailures++;
       this.#status(subject, status);
@@ -180,7 +185,13 @@ export class TokenwaitSpanProcessor {
   #emit(event: TrackerEvent): boolean {
     if (event.type === 'ended') this.#counts.requestsEnded++;
     if (inputs.hasSubscribers) inputs.publish(event);
-    return this.#guard(() => this.#tracker.apply(event));
+    try {
+      this.#tracker.apply(event);
+      return true;
+    } catch (error) {
+      this.#caught(error);
+      return false;
+    }
   }
 
   #enqueue(group: Group): void {
@@ -199,14 +210,16 @@ export class TokenwaitSpanProcessor {
       work();
       return true;
     } catch (error) {
-      // Only the first, and only where it happened: a message could quote a prompt.
-      if (this.#counts.internalErrors++ === 0) {
-        const place =
-          error instanceof Error ? `${error.name} ${/^ +(at .*)$/m.exec(error.stack ?? '')?.[1]}` : 'unknown';
-        this.#status('tokenwait', { ok: false, message: `some telemetry was lost to a bug: ${place}` });
-      }
+      this.#caught(error);
       return false;
     }
+  }
+
+  /** Tells only of the first, and only where it happened: a message could quote a prompt. */
+  #caught(error: unknown): void {
+    if (this.#counts.internalErrors++ > 0) return;
+    const place = error instanceof Error ? `${error.name} ${/^ +(at .*)$/m.exec(error.stack ?? '')?.[1]}` : 'unknown';
+    this.#status('tokenwait', { ok: false, message: `some telemetry was lost to a bug: ${place}` });
   }
 }
 

@@ -212,8 +212,11 @@ export class Requests {
     this.#listener.onRequest({ report, attributes, row, exported });
   }
 
-  #remember({ key, report }: Entry, kept: boolean): void {
+  #remember(entry: Entry, kept: boolean): void {
+    const { key, report } = entry;
     const [newer = new Map()] = this.#recent;
+    // The entry is old by now, and even as garbage it would take the young report into V8's old generation.
+    entry.report = entry.description = undefined;
     this.#entries.delete(key);
     if (!kept) this.counts.requestsSampledOut++;
     if (newer.set(key, { replica: report?.record.replica, kept }).size >= RECENT_REQUESTS) {

@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto';
+import { randomFillSync } from 'node:crypto';
 import { type Attributes, type HrTime, type Link, SpanKind, SpanStatusCode, TraceFlags } from '@opentelemetry/api';
 import { describePhase, expandEngineSpan, merged, type Report, type SpanAttributes } from '@tokenwait/core';
 import { after, amended, later, type SpanData, secondsBetween } from '../spans.ts';
@@ -24,9 +24,8 @@ export function requestSpans(span: SpanData, measured: Measured, weight: number 
     attributes: weight === undefined ? attributes : merged(attributes, { 'tokenwait.sample_weight': weight }),
     links: [...span.links, ...linksOf(report)],
   });
-  const ids = randomBytes(8 * report.phases.length);
-  const phases = report.phases.map((phase, index) =>
-    childOf(span, ids.toString('hex', 8 * index, 8 * index + 8), {
+  const phases = report.phases.map((phase) =>
+    childOf(span, newSpanId(), {
       name: phase.name,
       startTime: timeOf(phase.from),
       endTime: timeOf(phase.to),
@@ -54,6 +53,16 @@ export function expandedSpans(span: SpanData): SpanData[] {
       }),
     ),
   ];
+}
+
+/** A call for random bytes costs the same for one id as for hundreds. */
+const ids = Buffer.alloc(4096);
+let idsLeft = 0;
+
+function newSpanId(): string {
+  if (idsLeft === 0) idsLeft = randomFillSync(ids).length;
+  idsLeft -= 8;
+  return ids.toString('hex', idsLeft, idsLeft + 8);
 }
 
 function childOf(

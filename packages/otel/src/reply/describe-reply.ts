@@ -1,4 +1,4 @@
-import { merged, type RequestRecord, type SpanAttributes, withEngineTiming } from '@tokenwait/core';
+import { type RequestRecord, type SpanAttributes, withEngineTiming } from '@tokenwait/core';
 import type { ReplyReader } from './reply-reader.ts';
 
 /** What a reply says that the span takes and the record does not. */
@@ -17,13 +17,14 @@ export function describeReply(reply: ReplyReader, streamed: boolean): SpanAttrib
 /** Adds a reply's marks, counts and timings to the record of its request. */
 export function withReply(request: RequestRecord, reply: ReplyReader): RequestRecord {
   const { marks, usage, skipped, timing } = reply;
-  const record: RequestRecord = merged(request, {
+  const record: RequestRecord = {
+    ...request,
     inputTokens: usage.input,
     cachedTokens: usage.cached,
     outputTokens: usage.output,
     gaps: reply.gaps.summary(),
     ...marks,
-  });
+  };
   if (record.streamed && skipped === 'oversized') {
     if (marks.firstTokenAt === undefined) return { ...record, unobserved: true };
   } else if (marks.firstOutputAt === undefined) {

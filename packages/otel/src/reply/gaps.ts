@@ -1,6 +1,7 @@
 import type { RequestRecord } from '@tokenwait/core';
 
 const BUCKET_RATIO = 1.04;
+const LOG_RATIO = Math.log(BUCKET_RATIO);
 const SMALLEST = 1e-6;
 
 /** The gaps between a stream's chunks, in a few hundred buckets at most however long it runs. */
@@ -10,20 +11,22 @@ export class Gaps {
   #max = 0;
 
   add(seconds: number): void {
-    const bucket = Math.round(Math.log(Math.max(seconds, SMALLEST)) / Math.log(BUCKET_RATIO));
+    const bucket = Math.round(Math.log(Math.max(seconds, SMALLEST)) / LOG_RATIO) | 0;
     this.#buckets.set(bucket, (this.#buckets.get(bucket) ?? 0) + 1);
     this.#count++;
     this.#max = Math.max(this.#max, seconds);
   }
 
   summary(): RequestRecord['gaps'] {
-    return this.#count === 0 ? undefined : { p50: this.#quantile(0.5), p99: this.#quantile(0.99), max: this.#max };
+    if (this.#count === 0) return undefined;
+    const inOrder = new Int16Array([...this.#buckets.keys()]).sort();
+    return { p50: this.#quantile(inOrder, 0.5), p99: this.#quantile(inOrder, 0.99), max: this.#max };
   }
 
-  #quantile(share: number): number {
+  #quantile(buckets: Int16Array, share: number): number {
     let rank = Math.ceil(share * this.#count);
-    for (const [bucket, count] of [...this.#buckets].sort(([a], [b]) => a - b)) {
-      rank -= count;
+    for (const bucket of buckets) {
+      rank -= this.#buckets.get(bucket) ?? 0;
       if (rank <= 0) return Math.min(BUCKET_RATIO ** bucket, this.#max);
     }
     return this.#max;

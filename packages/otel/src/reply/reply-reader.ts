@@ -55,14 +55,7 @@ export class ReplyReader {
     }
     const repeat = this.#framer.betweenEvents ? this.#repeats.meaningOf(chunk) : undefined;
     this.repeated = repeat !== undefined;
-    if (repeat) return this.#mark(repeat, at);
-    let heldToken = false;
-    this.#framer.push(chunk, (frame) => {
-      if (frame) heldToken = this.#readEvent(frame, at) || heldToken;
-      else this.skipped = 'oversized';
-    });
-    if (this.#framer.overflowing) this.skipped = 'oversized';
-    return heldToken;
+    return repeat ? this.#mark(repeat, at) : this.#readEvents(this.#framer, chunk, at);
   }
 
   /** The upstream's reply is complete. */
@@ -74,6 +67,16 @@ export class ReplyReader {
     // Field by field, so that a long answer is passed over and its usage is still read.
     const reply = [...(fields ?? [])].map(([name, range]) => [name, parseAt(bytes, range, MAX_EVENT_BYTES)]);
     this.#keep(factsOf(this.#dialect, Object.fromEntries(reply)));
+  }
+
+  #readEvents(framer: SseFramer, chunk: Buffer, at: number): boolean {
+    let heldToken = false;
+    framer.push(chunk, (frame) => {
+      if (frame) heldToken = this.#readEvent(frame, at) || heldToken;
+      else this.skipped = 'oversized';
+    });
+    if (framer.overflowing) this.skipped = 'oversized';
+    return heldToken;
   }
 
   #readEvent(frame: Buffer, at: number): boolean {

@@ -23,10 +23,11 @@ const [MIN_CHUNK, MAX_CHUNK] = [64, 2048];
 const CUT_SHIFT = 32 - 8;
 /** Hashing runs on the event loop. This much is about 250,000 tokens and a few milliseconds. */
 const MAX_HASHED_BYTES = 1024 * 1024;
+const [KEPT_SEEDS, MAX_KEPT_SCOPE] = [256, 1024];
 const SLOTS = 1 << 20;
 
 /**
- * Remembers which prompts were served, in 12 MiB and without their text. A new hash overwrites an old one's slot.
+ * Remembers which prompts were served, in 12 MiB at most and without their text. A new hash overwrites an old one's slot.
  * The key is random for each index, and no hash leaves it.
  */
 export class PrefixIndex {
@@ -34,13 +35,13 @@ export class PrefixIndex {
   readonly #table = randomFillSync(new Int32Array(256));
   readonly #contents = new Int32Array(SLOTS);
   readonly #prefixes = new Int32Array(SLOTS);
-  /** For each prefix, a bit for each replica that served it. */
+  /** For each prefix, a bit for each replica that served it. The first is inverted, so one replica writes no page. */
   readonly #replicas = new Int32Array(SLOTS);
+  readonly #seeds = new Map<string, Hash>();
 
   /** Prompts with different `scope` share no hash. */
   chunk(body: Buffer, { pieces }: PromptText, scope: string): Chunk[] {
-    const seed = createHmac('sha256', this.#key).update(scope).digest();
-    const [seedA, seedB] = [seed.readInt32LE(0), seed.readInt32LE(4)];
+    const [seedA, seedB] = this.#seedOf(scope);
     const chunks: Chunk[] = [];
     const open: OpenChunk = { a: seedA, b: seedB, gear: 0, bytes: 0 };
     let [offset, budget] = [0, MAX_HASHED_BYTES];
@@ -77,7 +78,7 @@ export class PrefixIndex {
         // A match vouches for all before it, even where those slots have been overwritten.
         reuse.seen = reuse.prefixAnywhere = bytes;
         reuse.partsAt = undefined;
-        if ((this.#replicas[slot] ?? 0) & (1 << replica)) reuse.prefixHere = bytes;
+        if (this.#servedBy(slot) & (1 << replica)) reuse.prefixHere = bytes;
         continue;
       }
       reuse.partsAt ??= { message: chunk.message, offset: chunk.offset };
@@ -89,11 +90,26 @@ export class PrefixIndex {
   remember(chunks: readonly Chunk[], replica: number): void {
     for (const { content, prefix } of chunks) {
       const slot = slotOf(prefix);
-      const others = this.#prefixes[slot] === prefix[1] ? (this.#replicas[slot] ?? 0) : 0;
-      this.#replicas[slot] = others | (1 << replica);
+      const others = this.#prefixes[slot] === prefix[1] ? this.#servedBy(slot) : 0;
+      const replicas = others | (1 << replica);
+      if (replicas !== this.#servedBy(slot)) this.#replicas[slot] = replicas ^ 1;
       this.#prefixes[slot] = prefix[1];
       this.#contents[slotOf(content)] = content[1];
     }
+  }
+
+  #servedBy(slot: number): number {
+    return (this.#replicas[slot] ?? 0) ^ 1;
+  }
+
+  #seedOf(scope: string): Hash {
+    const known = this.#seeds.get(scope);
+    if (known) return known;
+    const digest = createHmac('sha256', this.#key).update(scope).digest();
+    const seed = [digest.readInt32LE(0), digest.readInt32LE(4)] as const;
+    if (this.#seeds.size === KEPT_SEEDS) this.#seeds.clear();
+    if (scope.length <= MAX_KEPT_SCOPE) this.#seeds.set(scope, seed);
+    return seed;
   }
 }
 

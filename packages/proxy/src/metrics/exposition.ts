@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { type Metric, Registry, type RegistryContentType } from 'prom-client';
+import type { Family } from './family.ts';
 
 const { OPENMETRICS_CONTENT_TYPE: OPENMETRICS, PROMETHEUS_CONTENT_TYPE: CLASSIC } = Registry;
 /** Streams get the loop back after this many lines. */
@@ -16,20 +17,15 @@ export function formatFor(accept = ''): RegistryContentType {
   return quality > 0 && quality >= qualityOf('text/plain') ? OPENMETRICS : CLASSIC;
 }
 
-export function registryFor(format: RegistryContentType): Registry<RegistryContentType> {
+/** `Registry.metrics` would hold the loop for the whole page. */
+export async function* render(families: Family[], format: RegistryContentType): AsyncGenerator<string> {
   const registry = new Registry<RegistryContentType>();
   registry.setContentType(format);
-  return registry;
-}
-
-/** `Registry.metrics` would hold the loop for the whole page, and in OpenMetrics it renames the counters for good. */
-export async function* render(metrics: Iterable<Metric>, format: RegistryContentType): AsyncGenerator<string> {
-  const registry = registryFor(format);
-  for (const metric of metrics) {
-    const { values, ...head } = await metric.get();
-    const name = format === OPENMETRICS ? head.name.replace(/_total$/, '') : head.name;
+  for (const family of families) {
+    const [{ type, help }, values] = [family, family.lines()];
+    const name = format === OPENMETRICS ? family.name.replace(/_total$/, '') : family.name;
     for (let from = 0; from < values.length; from += LINES_A_TURN) {
-      const part = { ...head, name, values: values.slice(from, from + LINES_A_TURN) };
+      const part = { name, type, help, values: values.slice(from, from + LINES_A_TURN) };
       registry.clear();
       registry.registerMetric({ name, get: async () => part } as unknown as Metric);
       const text = await registry.getSingleMetricAsString(name);

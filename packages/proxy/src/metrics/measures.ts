@@ -33,7 +33,7 @@ export function measureRequest({ report, row, attributes }: Finished, put: Put):
     put('tokenwait_itl_seconds', { replica, statistic }, report.record.gaps?.[statistic]);
   }
 
-  const slow = String(row.slow === true);
+  const slow = row.slow ? 'true' : 'false';
   for (const cause of PARTS) put('tokenwait_wait_seconds_total', { replica, cause, slow }, row.wait[cause]);
   if (row.slow && row.cause) put('tokenwait_slow_requests_total', { replica, cause: row.cause }, 1);
   put('tokenwait_requests_total', { replica, outcome }, 1);

@@ -2,11 +2,10 @@ import { Readable } from 'node:stream';
 import type { WaitingRequest } from '@tokenwait/core';
 import type { Finished } from '@tokenwait/otel';
 import type { FastifyInstance } from 'fastify';
-import { Counter, Gauge, Histogram, Registry } from 'prom-client';
-import { formatFor, registryFor, render } from './exposition.ts';
-import { type Labels, labelLimit } from './label-limit.ts';
+import { formatFor, render } from './exposition.ts';
+import { Family } from './family.ts';
 import { measureNow, measureRequest, type Status, startAtZero } from './measures.ts';
-import { BUCKETS, type Declaration, METRICS, type MetricName } from './table.ts';
+import { METRICS, type MetricName } from './table.ts';
 
 export interface MetricsOptions {
   replicas: string[];
@@ -17,11 +16,6 @@ export interface MetricsOptions {
   waiting(): WaitingRequest[];
 }
 
-interface Family {
-  metric: Counter | Gauge | Histogram;
-  limit(labels: Labels): Labels;
-}
-
 /** The Prometheus metrics of one proxy. */
 export class Metrics {
   readonly #options: MetricsOptions;
@@ -29,26 +23,19 @@ export class Metrics {
 
   constructor(options: MetricsOptions) {
     this.#options = options;
-    const families = Object.entries(METRICS).map(([name, declaration]) => [name, familyOf(name, declaration)]);
+    const families = Object.entries(METRICS).map(([name, declaration]) => [name, new Family(name, declaration)]);
     this.#families = Object.fromEntries(families);
     for (const replica of [...options.replicas, '']) {
-      startAtZero(replica, (name, labels) => {
-        const { metric } = this.#families[name];
-        if (metric instanceof Histogram) metric.zero(labels);
-        else metric.inc(labels, 0);
-      });
+      startAtZero(replica, (name, labels) => this.#families[name].start(labels));
     }
   }
 
   add(finished: Finished & { exported?: boolean }): void {
     const { traceId, spanId } = finished.row;
     const traced = this.#options.exemplars && finished.exported !== false;
-    const exemplarLabels = traced ? { trace_id: traceId, span_id: spanId } : {};
+    const exemplar = traced ? { traceId, spanId, at: Date.now() / 1000 } : undefined;
     measureRequest(finished, (name, labels, value) => {
-      if (value === undefined) return;
-      const { metric, limit } = this.#families[name];
-      if (metric instanceof Histogram) metric.observe({ labels: limit(labels), value, exemplarLabels });
-      else metric.inc(limit(labels), value);
+      if (value !== undefined && Number.isFinite(value)) this.#families[name].add(labels, value, exemplar);
     });
   }
 
@@ -56,32 +43,17 @@ export class Metrics {
     app.get('/metrics', ({ headers }, reply) => {
       this.#readNow();
       const format = formatFor(headers.accept);
-      const metrics = Object.values(this.#families).map(({ metric }) => metric);
       return reply
         .type(format)
         .header('vary', 'accept')
-        .send(Readable.from(render(metrics, format)));
+        .send(Readable.from(render(Object.values(this.#families), format)));
     });
   }
 
   #readNow(): void {
     const { replicas, status, waiting } = this.#options;
     measureNow(replicas, status(), waiting(), (name, labels, value) => {
-      const { metric } = this.#families[name];
-      if (value === undefined || metric instanceof Histogram) return;
-      // A counter has no `set`, and these are counted elsewhere.
-      metric.remove(labels);
-      metric.inc(labels, value);
+      if (value !== undefined) this.#families[name].set(labels, value);
     });
   }
-}
-
-function familyOf(name: string, [type, labelNames, help]: Declaration): Family {
-  // prom-client keeps exemplars only for a metric that is made in an OpenMetrics registry.
-  const settings = { name, help, labelNames, registers: [registryFor(Registry.OPENMETRICS_CONTENT_TYPE)] };
-  const metric =
-    type === 'histogram'
-      ? new Histogram<string>({ ...settings, buckets: [...BUCKETS], enableExemplars: true })
-      : new (type === 'counter' ? Counter : Gauge)<string>(settings);
-  return { metric, limit: labelLimit(labelNames) };
 }
