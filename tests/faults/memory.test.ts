@@ -39,6 +39,18 @@ test(`under a cap of ${CAP_MIB} MiB, no input ends the proxy`, { timeout: 300_00
   expect(statuses).toEqual(new Set(['held', 503]));
   for (const _ of vllm.requests.items.slice()) (await vllm.requests.next()).response.end();
 
+  // Streams that wait in the engine's queue. Their bodies no longer count as held, so they must be gone.
+  const queued: Seen[] = [];
+  for (let sent = 0; sent < ROUNDS; sent += 8) {
+    const request = http.request(proxy.url + PATHS.chat, { method: 'POST', agent: false }).on('error', () => {});
+    const head = once(request.end(body), 'response');
+    const seen = await vllm.requests.next();
+    seen.response.writeHead(200, SSE).flushHeaders();
+    queued.push(seen);
+    (await head)[0].resume();
+  }
+  for (const { response } of queued) response.end();
+
   // An event that never ends: to a client that does not read, and to one that does.
   const received: number[] = [];
   for (const reads of [false, true]) {

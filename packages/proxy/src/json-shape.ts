@@ -33,7 +33,11 @@ export class JsonShape {
   /** To just after the next quote, or to the end of the read. */
   #skipString(chunk: Buffer, from: number): number {
     const start = this.#escaping ? from + 1 : from;
-    const quote = chunk.indexOf(QUOTE, start);
+    // Most quotes are near, and a call of `indexOf` costs as much as looking at some dozens of bytes.
+    const near = Math.min(chunk.length, start + 32);
+    let quote = start;
+    while (quote < near && chunk[quote] !== QUOTE) quote++;
+    if (quote >= near) quote = chunk.indexOf(QUOTE, quote);
     const end = quote < 0 ? chunk.length : quote;
     let run = end;
     while (run > start && chunk[run - 1] === BACKSLASH) run--;

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
-import { type Chunk, PrefixIndex } from './prefix-index.ts';
+import { type Chunks, PrefixIndex } from './prefix-index.ts';
 import { promptTextOf } from './prompt-text.ts';
 import { indexBody } from './request-body.ts';
 
@@ -20,7 +20,7 @@ const prose = (seed: number, bytes: number): string =>
     .update(String(seed))
     .digest('hex');
 
-function chunksOf(index: PrefixIndex, contents: string[], scope = ''): Chunk[] {
+function chunksOf(index: PrefixIndex, contents: string[], scope = ''): Chunks {
   const body = indexBody(Buffer.from(JSON.stringify({ messages: contents.map((content) => ({ content })) })));
   return index.chunk(body.bytes, promptTextOf(body), scope);
 }
@@ -70,6 +70,15 @@ test('an insertion ends the prefix near where it is, and the text after it still
   );
 });
 
+test('a change of any one byte ends the prefix before it', () => {
+  const system = prose(1, 1500);
+  const index = served([system]);
+  for (let at = 0; at < system.length; at++) {
+    const changed = `${system.slice(0, at)}z${system.slice(at + 1)}`;
+    expect(index.lookUp(chunksOf(index, [changed]), 0).prefixHere).toBeLessThanOrEqual(at);
+  }
+});
+
 test('messages in another order are seen, but are no prefix', () => {
   const [first, second] = [prose(1, 3000), prose(2, 3000)];
   const index = served([first, second]);
@@ -89,8 +98,9 @@ test('neither another scope nor another prompt matches at all', () => {
 });
 
 test('no more than 1 MiB of a prompt is hashed', () => {
-  const chunks = chunksOf(new PrefixIndex(), [prose(1, 700_000), prose(2, 700_000)]);
-  const bytes = chunks.reduce((sum, chunk) => sum + chunk.bytes, 0);
+  const prompt = [prose(1, 700_000), prose(2, 700_000)];
+  const index = served(prompt);
+  const bytes = index.lookUp(chunksOf(index, prompt), 0).prefixHere;
   expect(bytes).toBeGreaterThan(2 ** 20 - MAX_CHUNK);
   expect(bytes).toBeLessThanOrEqual(2 ** 20);
 });

@@ -2,18 +2,16 @@ import { createHmac, randomBytes, randomFillSync } from 'node:crypto';
 import type { PromptReuse } from '@tokenwait/core';
 import type { PromptText } from './prompt-text.ts';
 
-/** A stretch of a prompt, cut where its content says, so that an edit moves no cut after it. */
-export interface Chunk {
-  message: number;
-  /** Bytes into its message. */
-  offset: number;
-  bytes: number;
-  content: Hash;
-  /** Of everything up to its end. */
-  prefix: Hash;
-}
+/**
+ * The stretches of a prompt, cut where its content says, so that an edit moves no cut after it. Each takes `FIELDS`
+ * numbers: as objects they would weigh nearly as much as the prompt, for as long as it waits.
+ */
+export type Chunks = Int32Array;
 
-type Hash = readonly [slot: number, tag: number];
+/** `OFFSET` is bytes into its message. A hash is a slot and then a tag. `PREFIX` is of everything up to its end. */
+const [MESSAGE, OFFSET, BYTES, CONTENT, PREFIX, FIELDS] = [0, 1, 2, 3, 5, 7];
+
+type Seed = readonly [a: number, b: number];
 
 /** The two hashes of a chunk so far, and the rolling one that says where to cut. */
 type OpenChunk = Record<'a' | 'b' | 'gear' | 'bytes', number>;
@@ -37,15 +35,14 @@ export class PrefixIndex {
   readonly #prefixes = new Int32Array(SLOTS);
   /** For each prefix, a bit for each replica that served it. The first is inverted, so one replica writes no page. */
   readonly #replicas = new Int32Array(SLOTS);
-  readonly #seeds = new Map<string, Hash>();
+  readonly #seeds = new Map<string, Seed>();
 
   /** Prompts with different `scope` share no hash. */
-  chunk(body: Buffer, { pieces }: PromptText, scope: string): Chunk[] {
+  chunk(body: Buffer, { pieces }: PromptText, scope: string): Chunks {
     const [seedA, seedB] = this.#seedOf(scope);
-    const chunks: Chunk[] = [];
+    const chunks: number[] = [];
     const open: OpenChunk = { a: seedA, b: seedB, gear: 0, bytes: 0 };
-    let [offset, budget] = [0, MAX_HASHED_BYTES];
-    let prefix: Hash = [seedB, seedA];
+    let [offset, budget, prefixSlot, prefixTag] = [0, MAX_HASHED_BYTES, seedB, seedA];
 
     for (const [index, { start, end, message }] of pieces.entries()) {
       const stop = Math.min(end, start + budget);
@@ -53,48 +50,51 @@ export class PrefixIndex {
       budget -= stop - start;
       for (let at = start; at < stop; ) {
         at = hashToCut(open, this.#table, body, at, stop);
-        const { a, b, gear, bytes } = open;
+        const { gear, bytes } = open;
         if (!isCut(gear, bytes) && !(endsMessage && at === end)) break;
-        prefix = [mix(prefix[0], a), mix(prefix[1], b)];
-        chunks.push({ message, offset, bytes, content: [mix(a, bytes), mix(b, bytes)], prefix });
+        const [a, b] = [mix(open.a, gear), mix(open.b, gear)];
+        prefixSlot = mix(prefixSlot, a);
+        prefixTag = mix(prefixTag, b);
+        chunks.push(message, offset, bytes, mix(a, bytes), mix(b, bytes), prefixSlot, prefixTag);
         offset += bytes;
         open.a = seedA;
         open.b = seedB;
-        open.bytes = 0;
+        open.gear = open.bytes = 0;
       }
       if (budget === 0) break;
-      if (endsMessage) offset = open.gear = 0;
+      if (endsMessage) offset = 0;
     }
-    return chunks;
+    return new Int32Array(chunks);
   }
 
-  lookUp(chunks: readonly Chunk[], replica: number): PromptReuse {
+  lookUp(chunks: Chunks, replica: number): PromptReuse {
     const reuse: PromptReuse = { prefixHere: 0, prefixAnywhere: 0, seen: 0 };
     let bytes = 0;
-    for (const chunk of chunks) {
-      bytes += chunk.bytes;
-      const slot = slotOf(chunk.prefix);
-      if (this.#prefixes[slot] === chunk.prefix[1]) {
+    for (let at = 0; at < chunks.length; at += FIELDS) {
+      const size = chunks[at + BYTES] as number;
+      bytes += size;
+      const slot = slotOf(chunks, at + PREFIX);
+      if (this.#prefixes[slot] === tagOf(chunks, at + PREFIX)) {
         // A match vouches for all before it, even where those slots have been overwritten.
         reuse.seen = reuse.prefixAnywhere = bytes;
         reuse.partsAt = undefined;
         if (this.#servedBy(slot) & (1 << replica)) reuse.prefixHere = bytes;
         continue;
       }
-      reuse.partsAt ??= { message: chunk.message, offset: chunk.offset };
-      if (this.#contents[slotOf(chunk.content)] === chunk.content[1]) reuse.seen += chunk.bytes;
+      reuse.partsAt ??= { message: chunks[at + MESSAGE] as number, offset: chunks[at + OFFSET] as number };
+      if (this.#contents[slotOf(chunks, at + CONTENT)] === tagOf(chunks, at + CONTENT)) reuse.seen += size;
     }
     return reuse;
   }
 
-  remember(chunks: readonly Chunk[], replica: number): void {
-    for (const { content, prefix } of chunks) {
-      const slot = slotOf(prefix);
-      const others = this.#prefixes[slot] === prefix[1] ? this.#servedBy(slot) : 0;
-      const replicas = others | (1 << replica);
+  remember(chunks: Chunks, replica: number): void {
+    for (let at = 0; at < chunks.length; at += FIELDS) {
+      const slot = slotOf(chunks, at + PREFIX);
+      const tag = tagOf(chunks, at + PREFIX);
+      const replicas = (this.#prefixes[slot] === tag ? this.#servedBy(slot) : 0) | (1 << replica);
       if (replicas !== this.#servedBy(slot)) this.#replicas[slot] = replicas ^ 1;
-      this.#prefixes[slot] = prefix[1];
-      this.#contents[slotOf(content)] = content[1];
+      this.#prefixes[slot] = tag;
+      this.#contents[slotOf(chunks, at + CONTENT)] = tagOf(chunks, at + CONTENT);
     }
   }
 
@@ -102,7 +102,7 @@ export class PrefixIndex {
     return (this.#replicas[slot] ?? 0) ^ 1;
   }
 
-  #seedOf(scope: string): Hash {
+  #seedOf(scope: string): Seed {
     const known = this.#seeds.get(scope);
     if (known) return known;
     const digest = createHmac('sha256', this.#key).update(scope).digest();
@@ -113,20 +113,30 @@ export class PrefixIndex {
   }
 }
 
-/** Returns where it stopped: at the next cut, or at `stop`. */
+/** Returns where it stopped: at the next cut, or at `stop`. The `| 0` keep V8 to integers, which halves the time. */
 function hashToCut(open: OpenChunk, table: Int32Array, body: Buffer, start: number, stop: number): number {
-  let { a, b, gear, bytes } = open;
-  let at = start;
-  do {
-    const random = table[body[at++] as number] as number;
-    gear = ((gear << 1) + random) | 0;
-    a = Math.imul(a ^ (a >>> 15) ^ random, 0x85ebca6b);
-    b = Math.imul((b ^ (b >>> 13)) + random, 0xc2b2ae35);
-  } while (!isCut(gear, ++bytes) && at < stop);
+  const first = (start - open.bytes) | 0;
+  const earliest = (first + MIN_CHUNK) | 0;
+  const end = Math.min(stop, first + MAX_CHUNK) | 0;
+  const shift = CUT_SHIFT | 0;
+  let a = open.a | 0;
+  let b = open.b | 0;
+  let gear = open.gear | 0;
+  let at = start | 0;
+  while (at < end) {
+    gear = ((gear << 1) + (table[body[at] as number] as number)) | 0;
+    at = (at + 1) | 0;
+    // The rolling hash holds each of its last eight bytes in 25 bits or more, so it can stand for them.
+    if (((at - first) & 7) === 0) {
+      a = Math.imul(a ^ (a >>> 15) ^ gear, 0x85ebca6b);
+      b = Math.imul((b ^ (b >>> 13)) + gear, 0xc2b2ae35);
+    }
+    if (gear >>> shift === 0 && at >= earliest) break;
+  }
   open.a = a;
   open.b = b;
   open.gear = gear;
-  open.bytes = bytes;
+  open.bytes = at - first;
   return at;
 }
 
@@ -134,8 +144,12 @@ function isCut(gear: number, bytes: number): boolean {
   return (gear >>> CUT_SHIFT === 0 && bytes >= MIN_CHUNK) || bytes === MAX_CHUNK;
 }
 
-function slotOf([slot]: Hash): number {
-  return slot & (SLOTS - 1);
+function slotOf(chunks: Chunks, hash: number): number {
+  return (chunks[hash] as number) & (SLOTS - 1);
+}
+
+function tagOf(chunks: Chunks, hash: number): number {
+  return chunks[hash + 1] as number;
 }
 
 function mix(state: number, value: number): number {

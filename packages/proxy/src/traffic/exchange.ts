@@ -19,7 +19,7 @@ export interface ExchangeContext {
   onFinished(exchange: Exchange): void;
 }
 
-const MAX_JOINED_BYTES = 64 * 1024;
+const MAX_JOINED_BYTES = 8 * 1024;
 
 /** One request and its reply. Every way that it can end leads to `#finish`, once. */
 export class Exchange {
@@ -74,7 +74,7 @@ export class Exchange {
     this.#traced?.observation.requestPieces(pieces, options, (body, edited) => {
       if (this.#finished) return;
       const length = body.reduce((total, piece) => total + piece.length, 0);
-      // One buffer is undici's quick way, but joining a large body would stall every stream.
+      // One buffer is undici's quick way, but it keeps that until the reply ends.
       const content = { body: length > MAX_JOINED_BYTES ? body : Buffer.concat(body) };
       this.#send(content, { 'content-length': String(length) }, edited);
     });

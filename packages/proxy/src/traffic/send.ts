@@ -122,8 +122,18 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
 }
 
 function sourceOf(body: Outgoing['body']): Dispatcher.DispatchOptions['body'] {
+  const source = body instanceof Upload ? body.passThrough() : Array.isArray(body) ? emptied([...body]) : body;
   // undici takes iterables, though its types leave them out.
-  return (body instanceof Upload ? body.passThrough() : body) as Dispatcher.DispatchOptions['body'];
+  return source as Dispatcher.DispatchOptions['body'];
+}
+
+/** undici keeps what it is given until the reply ends, which for a queued stream can be minutes. */
+function emptied(pieces: Buffer[]): Iterable<Buffer> {
+  const next = (): IteratorResult<Buffer> => {
+    const value = pieces.shift();
+    return value ? { value } : { done: true, value };
+  };
+  return { [Symbol.iterator]: () => ({ next }) };
 }
 
 function rawOf({ rawHeaders }: Dispatcher.DispatchController): RawHeaders {
