@@ -4,6 +4,8 @@ const [QUOTE, BACKSLASH] = [0x22, 0x5c];
 const [OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT] = [0x5b, 0x5d, 0x7b, 0x7d];
 /** About a millisecond of work. */
 export const TURN_BYTES = 512 * 1024;
+/** A call of `indexOf` costs as much as looking at this many bytes. */
+const FAR = 24;
 const LONG_BYTES = 256;
 /** A walk asks where fields and their items end, and strings at any depth. */
 const DEEPEST_ASKED = 2;
@@ -42,11 +44,11 @@ class Survey {
   }
 
   readTo(stop: number): void {
-    const bytes = this.#bytes;
+    const bytes = this.#bytes.subarray(0, stop);
     let at = this.#at;
     while (at < stop) {
       if (this.#stringStart !== undefined) {
-        while (at < stop && bytes[at] !== QUOTE) at += bytes[at] === BACKSLASH ? 2 : 1;
+        at = stringEnd(bytes, at);
         if (at >= stop) break;
         this.#note(this.#stringStart, ++at);
         this.#stringStart = undefined;
@@ -66,4 +68,22 @@ class Survey {
   #note(start: number, end: number): void {
     if (end - start >= LONG_BYTES) this.ends.set(start, end);
   }
+}
+
+/** The closing quote, or else where to go on once there are more bytes. `from` is not within an escape. */
+function stringEnd(bytes: Buffer, from: number): number {
+  let at = from;
+  for (let plain = 0; at < bytes.length && bytes[at] !== QUOTE; ) {
+    if (bytes[at] === BACKSLASH) {
+      at += 2;
+      plain = 0;
+    } else if (++plain < FAR) at++;
+    else {
+      // To the next quote, less the backslashes that may escape it.
+      const quote = bytes.indexOf(QUOTE, at);
+      at = quote < 0 ? bytes.length : quote;
+      while (bytes[at - 1] === BACKSLASH) at--;
+    }
+  }
+  return at;
 }
