@@ -59,6 +59,8 @@ test('every string is found, and keys are told from values', () => {
 });
 
 test('a surveyed document is walked as any other, however it came in pieces', async () => {
+  const plain = 'a'.repeat(40);
+  const long = `${'\\"]'.repeat(100)}${plain}\\"]${plain}\\n${plain}\\\\\\"]${plain}\\\\`;
   const walk = (bytes: Buffer): unknown =>
     [...(members(bytes, 0) ?? [])].map(([key, range]) => [
       key,
@@ -72,7 +74,7 @@ test('a surveyed document is walked as any other, however it came in pieces', as
       indent,
       fc.integer({ min: 1, max: 300 }),
       async (object, space, size) => {
-        const text = JSON.stringify({ ...object, long: ['雪'] }, null, space).replaceAll('雪', '\\"]'.repeat(100));
+        const text = JSON.stringify({ ...object, long: ['雪'] }, null, space).replaceAll('雪', long);
         const bytes = Buffer.from(text);
         const pieces = Array.from({ length: Math.ceil(bytes.length / size) }, (_, at) =>
           bytes.subarray(at * size, (at + 1) * size),

@@ -36,7 +36,6 @@ export class Relay {
     this.#response = response;
     this.#observation = options.observation;
     this.#upstream = head.flow;
-    this.#idle = new IdleWatch(options.idleTimeoutMs, () => options.onFailure('idle_timeout'));
     const contentType = head.header('content-type');
     const encoding = head.header('content-encoding')?.toLowerCase() ?? 'identity';
     const streamed = /^\s*text\/event-stream/i.test(contentType ?? '');
@@ -67,6 +66,7 @@ export class Relay {
     response.writeHead(head.status, reason, nextHop(head.raw, changes));
     // Not `flushHeaders`, which writes them as UTF-8 and so alters bytes above 127.
     response.write('', 'latin1');
+    this.#idle = new IdleWatch(options.idleTimeoutMs, () => options.onFailure('idle_timeout'));
   }
 
   /** `framed` is `data` as an HTTP chunk. */

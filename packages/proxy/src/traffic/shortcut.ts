@@ -28,8 +28,7 @@ export class Shortcut {
   /** undici has parsed `data` out of a chunked reply. Where only its line end follows it, a chunk has just ended. */
   parsed(data: Buffer, taker: ChunkTaker): void {
     const read = this.#lastPassed;
-    const start = read?.buffer === data.buffer ? data.byteOffset - read.byteOffset : -1;
-    const isLast = read && start >= 0 && data.length > 0 && start + data.length + 2 === read.length;
+    const isLast = read?.buffer === data.buffer && data.length > 0 && data.byteOffset + data.length + 2 === read.length;
     this.#taker = isLast && isLineEnd(read, read.length - 2) ? taker : undefined;
   }
 
@@ -40,10 +39,11 @@ export class Shortcut {
 
   /** Returns whether to go on reading. */
   #read(length: number): boolean {
-    const read = Buffer.allocUnsafe(length);
-    READ_BUFFER.copy(read, 0, 0, length);
     const taker = this.#taker;
-    const start = taker && !taker.flow.paused ? dataStart(read) : undefined;
+    const start = taker && !taker.flow.paused ? dataStart(READ_BUFFER, length) : undefined;
+    // What undici gets is not from Node's pool, since it keeps a reply's headers and would hold a whole slab with them.
+    const read = start === undefined ? Buffer.allocUnsafeSlow(length) : Buffer.allocUnsafe(length);
+    READ_BUFFER.copy(read, 0, 0, length);
     if (!taker || start === undefined) {
       this.#taker = undefined;
       this.#lastPassed = read;
@@ -60,8 +60,8 @@ export class Shortcut {
   }
 }
 
-/** Where its data starts, if `read` is one whole chunk that has some, and no extension. */
-export function dataStart(read: Buffer): number | undefined {
+/** Where its data starts, if `length` bytes are one whole chunk that has some, and no extension. */
+function dataStart(read: Buffer, length: number): number | undefined {
   let size = 0;
   let at = 0;
   for (; at < MAX_SIZE_DIGITS; at++) {
@@ -69,7 +69,7 @@ export function dataStart(read: Buffer): number | undefined {
     if (digit < 0) break;
     size = 16 * size + digit;
   }
-  const whole = size > 0 && read.length === at + size + 4 && isLineEnd(read, at) && isLineEnd(read, read.length - 2);
+  const whole = size > 0 && length === at + size + 4 && isLineEnd(read, at) && isLineEnd(read, length - 2);
   return whole ? at + 2 : undefined;
 }
 
