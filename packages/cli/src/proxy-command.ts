@@ -12,7 +12,7 @@ import { PROXY_SETTINGS, type ProxySettings, targetsOf } from './settings/proxy-
 import { replicasOf } from './settings/replicas.ts';
 import { type Environment, type Flags, readSettings, UsageError, variableOf } from './settings/table.ts';
 import { slowLine } from './slow-line.ts';
-import { keepHeapSmall } from './small-heap.ts';
+import { letYoungGrow } from './small-heap.ts';
 import { lineWriter } from './terminal.ts';
 
 export interface Output {
@@ -23,7 +23,7 @@ export interface Output {
 
 /** Runs until SIGTERM or SIGINT has been handled. */
 export async function runProxy(flags: Flags): Promise<void> {
-  keepHeapSmall();
+  letYoungGrow();
   putStreamsFirst();
   const [log, print] = [lineWriter(process.stderr), lineWriter(process.stdout)];
   const proxy = await launchProxy(flags, process.env, {

@@ -1,6 +1,7 @@
 import { getHeapSpaceStatistics, setFlagsFromString } from 'node:v8';
 
-const MAX_YOUNG_BYTES = 8 * 1024 * 1024;
+/** The young generation has two halves, which double in size. Past this, they are 4 MiB each. */
+const ENOUGH_YOUNG_BYTES = 3 * 1024 * 1024;
 
 /**
  * Where the machine has the memory, V8 lets garbage grow to several times what is in use. A sidecar should stay small.
@@ -8,13 +9,25 @@ const MAX_YOUNG_BYTES = 8 * 1024 * 1024;
  */
 export function keepHeapSmall(): void {
   growSlowly();
-  // V8 shrinks the young generation when we are idle, and it must then be free to grow back.
-  const limitYoung = (): void => {
-    const young = getHeapSpaceStatistics().find(({ space_name }) => space_name === 'new_space');
-    setFlagsFromString(`--semi-space-growth-factor=${young && young.space_size >= MAX_YOUNG_BYTES ? 1 : 2}`);
-  };
-  limitYoung();
-  setInterval(limitYoung, 250).unref();
+  // Optimising undici's parser takes tens of megabytes, some of them for good, and few reads go through it.
+  setFlagsFromString('--no-wasm-dynamic-tiering');
+  setFlagsFromString('--no-wasm-tier-up');
+  setFlagsFromString('--semi-space-growth-factor=1');
+}
+
+/** Once loading is over. V8 shrinks the young generation when we are idle, and it must be free to grow back. */
+export function letYoungGrow(): void {
+  let mayGrow = false;
+  setInterval(() => {
+    if (mayGrow === youngBytes() < ENOUGH_YOUNG_BYTES) return;
+    mayGrow = !mayGrow;
+    setFlagsFromString(`--semi-space-growth-factor=${mayGrow ? 2 : 1}`);
+  }, 100).unref();
+}
+
+function youngBytes(): number {
+  const young = getHeapSpaceStatistics().find(({ space_name }) => space_name === 'new_space');
+  return young ? young.space_used_size + young.space_available_size : 0;
 }
 
 /** For reading spans. */

@@ -25,13 +25,14 @@ const [KEPT_SEEDS, MAX_KEPT_SCOPE] = [256, 1024];
 const SLOTS = 1 << 20;
 
 /**
- * Remembers which prompts were served, in 12 MiB at most and without their text. A new hash overwrites an old one's slot.
+ * Remembers which prompts were served, in 10 MiB at most and without their text. A new hash overwrites an old one's slot.
  * The key is random for each index, and no hash leaves it.
  */
 export class PrefixIndex {
   readonly #key = randomBytes(32);
   readonly #table = randomFillSync(new Int32Array(256));
-  readonly #contents = new Int32Array(SLOTS);
+  /** Short tags will do, since a false match here counts one chunk as seen, and no more. */
+  readonly #contents = new Int16Array(SLOTS);
   readonly #prefixes = new Int32Array(SLOTS);
   /** For each prefix, a bit for each replica that served it. The first is inverted, so one replica writes no page. */
   readonly #replicas = new Int32Array(SLOTS);
@@ -82,7 +83,7 @@ export class PrefixIndex {
         continue;
       }
       reuse.partsAt ??= { message: chunks[at + MESSAGE] as number, offset: chunks[at + OFFSET] as number };
-      if (this.#contents[slotOf(chunks, at + CONTENT)] === tagOf(chunks, at + CONTENT)) reuse.seen += size;
+      if (this.#contents[slotOf(chunks, at + CONTENT)] === tagOf(chunks, at + CONTENT) >> 16) reuse.seen += size;
     }
     return reuse;
   }
@@ -94,7 +95,7 @@ export class PrefixIndex {
       const replicas = (this.#prefixes[slot] === tag ? this.#servedBy(slot) : 0) | (1 << replica);
       if (replicas !== this.#servedBy(slot)) this.#replicas[slot] = replicas ^ 1;
       this.#prefixes[slot] = tag;
-      this.#contents[slotOf(chunks, at + CONTENT)] = tagOf(chunks, at + CONTENT);
+      this.#contents[slotOf(chunks, at + CONTENT)] = tagOf(chunks, at + CONTENT) >> 16;
     }
   }
 
