@@ -3,7 +3,7 @@ import { Load, type Window } from './load/load.ts';
 import { options } from './options.ts';
 import type { Target, TargetName } from './targets.ts';
 
-const [RAMP_MS, SETTLE_MS, WINDOW_MS] = [500, 200, 2000];
+const [RAMP_MS, SETTLE_MS, WINDOW_MS] = [500, 200, 4000];
 
 /** Lets V8 compile the hot path, which takes half a minute on a full core, and tokenwait learn the engine. */
 export async function warmUp(targets: Target[]): Promise<void> {

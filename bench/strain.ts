@@ -59,8 +59,9 @@ export function waiting(): Promise<void> {
     target.engine.slots = options.running;
     for (const [open, settleSeconds] of [
       [options.running, 5],
-      [1000, 8],
-      [5000, 15],
+      // A verdict can be held for 30 s, and its cost must be in the window.
+      [1000, 40],
+      [5000, 40],
     ] as const) {
       await load.grow(open, Math.max(500, open));
       await delay(1000 * settleSeconds);

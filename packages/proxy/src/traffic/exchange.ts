@@ -103,9 +103,9 @@ export class Exchange {
           this.#upload.release();
           const { idleTimeoutMs } = options;
           this.#relay = new Relay(this.#response, head, { observation, askedForUsage, idleTimeoutMs, onFailure });
+          return this.#relay;
         },
         onUpgrade: (replyHeaders, socket) => this.#tunnel(replyHeaders, socket),
-        onData: (data, framed) => this.#relay?.push(data, framed),
         onEnd: () => this.#relay?.end(() => this.#finish({ kind: 'complete' })),
         onFailure,
       },

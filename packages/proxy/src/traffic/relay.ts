@@ -7,6 +7,7 @@ import type { ErrorCode } from './errors.ts';
 import { nextHop } from './headers.ts';
 import { IdleWatch } from './idle-watch.ts';
 import type { ReplyHead } from './send.ts';
+import type { ChunkTaker } from './shortcut.ts';
 
 export interface RelayOptions {
   observation: Observation | undefined;
@@ -23,7 +24,7 @@ const INFLATERS = new Map<string, () => Transform>([
 const LINGER_MS = 30_000;
 
 /** Passes one reply to the client, each read at once, and no faster than the client takes it. */
-export class Relay {
+export class Relay implements ChunkTaker {
   readonly #response: ServerResponse;
   readonly #observation: Observation | undefined;
   readonly #upstream: ReplyHead['flow'];
@@ -69,7 +70,10 @@ export class Relay {
     this.#idle = new IdleWatch(options.idleTimeoutMs, () => options.onFailure('idle_timeout'));
   }
 
-  /** `framed` is `data` as an HTTP chunk. */
+  get paused(): boolean {
+    return this.#stalled || this.#inflater?.writableNeedDrain === true;
+  }
+
   push(data: Buffer, framed?: Buffer): void {
     if (!this.#stalled) this.#idle.moved();
     if (!this.#inflater) this.#deliver(data, framed);

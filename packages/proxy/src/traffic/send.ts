@@ -26,10 +26,9 @@ export interface ReplyHead {
 export interface SendListener {
   onAttempt(upstream: Upstream, resends: number): void;
   onSent(): void;
-  onHead(head: ReplyHead): void;
+  /** Returns what takes the body. */
+  onHead(head: ReplyHead): ChunkTaker;
   onUpgrade(headers: RawHeaders, socket: Duplex): void;
-  /** `framed` is `data` as an HTTP chunk, where it came as one. */
-  onData(data: Buffer, framed?: Buffer): void;
   onEnd(): void;
   onFailure(code: ErrorCode): void;
 }
@@ -49,6 +48,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
   const attempt = (upstream: Upstream, connection: Connection): void => {
     let readBefore: number | undefined;
     let bodiless = false;
+    let chunked = false;
     let taker: ChunkTaker | undefined;
     current = connection;
     tried.add(upstream);
@@ -70,13 +70,12 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
           body = undefined;
           bodiless = status === 204 || status === 304;
           const header = (name: string): string | undefined => parsed[name]?.toString();
-          if (header('transfer-encoding')?.toLowerCase() === 'chunked')
-            taker = { flow: controller, take: listener.onData };
-          listener.onHead({ status, statusText, raw: rawOf(controller), header, upstream, flow: controller });
+          chunked = header('transfer-encoding')?.toLowerCase() === 'chunked';
+          taker = listener.onHead({ status, statusText, raw: rawOf(controller), header, upstream, flow: controller });
         },
         onResponseData(_controller, data) {
-          if (taker) connection.shortcut.parsed(data, taker);
-          listener.onData(data);
+          if (taker && chunked) connection.shortcut.parsed(data, taker);
+          taker?.push(data);
         },
         onResponseEnd(controller) {
           current = undefined;

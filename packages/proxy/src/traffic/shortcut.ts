@@ -2,9 +2,10 @@ import type { OnReadOpts, Socket } from 'node:net';
 
 /** Takes the chunks of one reply. */
 export interface ChunkTaker {
-  flow: { readonly paused: boolean };
+  /** It has asked the upstream to wait, which only undici can do. */
+  readonly paused: boolean;
   /** `framed` is `data` as an HTTP chunk. */
-  take(data: Buffer, framed: Buffer): void;
+  push(data: Buffer, framed?: Buffer): void;
 }
 
 const [CR, LF] = [0x0d, 0x0a];
@@ -40,7 +41,7 @@ export class Shortcut {
   /** Returns whether to go on reading. */
   #read(length: number): boolean {
     const taker = this.#taker;
-    const start = taker && !taker.flow.paused ? dataStart(READ_BUFFER, length) : undefined;
+    const start = taker && !taker.paused ? dataStart(READ_BUFFER, length) : undefined;
     // What undici gets is not from Node's pool, since it keeps a reply's headers and would hold a whole slab with them.
     const read = start === undefined ? Buffer.allocUnsafeSlow(length) : Buffer.allocUnsafe(length);
     READ_BUFFER.copy(read, 0, 0, length);
@@ -51,7 +52,7 @@ export class Shortcut {
     }
     this.#lastPassed = undefined;
     try {
-      taker.take(read.subarray(start, length - 2), read);
+      taker.push(read.subarray(start, length - 2), read);
     } catch (error) {
       // As undici does, so that it ends one request and not the process.
       this.socket?.destroy(error as Error);
