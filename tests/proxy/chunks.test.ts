@@ -1,10 +1,11 @@
 import { once } from 'node:events';
+import http from 'node:http';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Relay } from '../../packages/proxy/src/traffic/relay.ts';
 import { LONG, SEED } from '../faults/size.ts';
-import { dial, elapse, type Seen, STREAM_WITH_USAGE, setUp } from './harness.ts';
+import { dial, elapse, listen, type Seen, STREAM_WITH_USAGE, setUp } from './harness.ts';
 import { PATHS, SSE, text } from './replies.ts';
 
 const BODY = JSON.stringify(STREAM_WITH_USAGE);
@@ -139,6 +140,26 @@ test('small chunks for a client that does not read hold the upstream back, and t
   expect([got === sent.join(''), whole]).toEqual([true, true]);
   expect((await proxy.trace()).attributes['tokenwait.client_stall']).toBeGreaterThan(0);
   expect(shortcuts()).toBeGreaterThan(0);
+});
+
+test('what waits for a client that does not read is bounded, and holds no more memory than its bytes', async () => {
+  const server = http.createServer();
+  dial(await listen(server), 'GET / HTTP/1.1\r\nhost: a\r\n\r\n').socket.pause();
+  const [, response] = await once(server, 'request');
+  const flow = { pause: vi.fn(), resume: vi.fn() };
+  const upstream = { replica: { url: new URL('http://a') }, basePath: '' };
+  const head = { status: 200, raw: [], header: () => undefined, upstream, flow };
+  const relay = new Relay(response, head, { idleTimeoutMs: 60_000 });
+  onTestFinished(() => relay.dispose());
+  const write = vi.spyOn(response, 'write');
+  const chunk = Buffer.from(framed('a'.repeat(1000)));
+  for (let count = 0; count < 100_000 && !relay.paused; count++) relay.push(chunk.subarray(5, -2), chunk);
+
+  expect(flow.pause).toHaveBeenCalledOnce();
+  // More than one read from the upstream, or each resume would let in more than it passes on.
+  expect(response.writableLength).toBeGreaterThan(2 ** 16);
+  expect(response.writableLength).toBeLessThan(2 ** 18);
+  expect(new Set(write.mock.calls.map(([bytes]) => bytes.buffer.byteLength))).toEqual(new Set([1000]));
 });
 
 test('a stream outlasts --idle-timeout for as long as it moves, and no longer', async () => {

@@ -5,7 +5,8 @@ const NICER_BY = 10;
 
 /**
  * On one core, V8's four threads for garbage and compiling would take four fifths of it while they run, and streams
- * would stall for a step or two. Linux has a priority for each thread.
+ * would stall for a step or two. Linux has a priority for each thread. Node 20 does not name them, so its pool
+ * for files, names and zlib is lowered too.
  */
 export function putStreamsFirst(): void {
   if (process.platform !== 'linux' || availableParallelism() > 1) return;

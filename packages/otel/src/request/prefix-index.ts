@@ -11,8 +11,6 @@ export type Chunks = Int32Array;
 /** `OFFSET` is bytes into its message. A hash is a slot and then a tag. `PREFIX` is of everything up to its end. */
 const [MESSAGE, OFFSET, BYTES, CONTENT, PREFIX, FIELDS] = [0, 1, 2, 3, 5, 7];
 
-type Seed = readonly [a: number, b: number];
-
 /** The two hashes of a chunk so far, and the rolling one that says where to cut. */
 type OpenChunk = Record<'a' | 'b' | 'gear' | 'bytes', number>;
 
@@ -21,7 +19,6 @@ const [MIN_CHUNK, MAX_CHUNK] = [64, 2048];
 const CUT_SHIFT = 32 - 8;
 /** Hashing runs on the event loop. This much is about 250,000 tokens and a few milliseconds. */
 const MAX_HASHED_BYTES = 1024 * 1024;
-const [KEPT_SEEDS, MAX_KEPT_SCOPE] = [256, 1024];
 const SLOTS = 1 << 20;
 
 /**
@@ -36,11 +33,11 @@ export class PrefixIndex {
   readonly #prefixes = new Int32Array(SLOTS);
   /** For each prefix, a bit for each replica that served it. The first is inverted, so one replica writes no page. */
   readonly #replicas = new Int32Array(SLOTS);
-  readonly #seeds = new Map<string, Seed>();
 
   /** Prompts with different `scope` share no hash. */
   chunk(body: Buffer, { pieces }: PromptText, scope: string): Chunks {
-    const [seedA, seedB] = this.#seedOf(scope);
+    const seed = createHmac('sha256', this.#key).update(scope).digest();
+    const [seedA, seedB] = [seed.readInt32LE(0), seed.readInt32LE(4)];
     const chunks: number[] = [];
     const open: OpenChunk = { a: seedA, b: seedB, gear: 0, bytes: 0 };
     let [offset, budget, prefixSlot, prefixTag] = [0, MAX_HASHED_BYTES, seedB, seedA];
@@ -101,16 +98,6 @@ export class PrefixIndex {
 
   #servedBy(slot: number): number {
     return (this.#replicas[slot] ?? 0) ^ 1;
-  }
-
-  #seedOf(scope: string): Seed {
-    const known = this.#seeds.get(scope);
-    if (known) return known;
-    const digest = createHmac('sha256', this.#key).update(scope).digest();
-    const seed = [digest.readInt32LE(0), digest.readInt32LE(4)] as const;
-    if (this.#seeds.size === KEPT_SEEDS) this.#seeds.clear();
-    if (scope.length <= MAX_KEPT_SCOPE) this.#seeds.set(scope, seed);
-    return seed;
   }
 }
 

@@ -1,5 +1,4 @@
 import type { ServerResponse } from 'node:http';
-import type { Socket } from 'node:net';
 import type { Transform } from 'node:stream';
 import { createBrotliDecompress, createUnzip } from 'node:zlib';
 import type { Observation } from '@tokenwait/otel';
@@ -22,6 +21,8 @@ const INFLATERS = new Map<string, () => Transform>([
   ['br', createBrotliDecompress],
 ]);
 const LINGER_MS = 30_000;
+/** Each resume lets in another read of 64 KiB. If we paused again before taking that much, reads would pile up. */
+const BACKLOG_BYTES = 128 * 1024;
 
 /** Passes one reply to the client, each read at once, and no faster than the client takes it. */
 export class Relay implements ChunkTaker {
@@ -77,7 +78,7 @@ export class Relay implements ChunkTaker {
   push(data: Buffer, framed?: Buffer): void {
     if (!this.#stalled) this.#idle.moved();
     if (!this.#inflater) this.#deliver(data, framed);
-    else if (!this.#inflater.write(data)) this.#upstream.pause();
+    else if (!this.#inflater.write(data) && this.#inflater.writableLength > BACKLOG_BYTES) this.#upstream.pause();
   }
 
   end(onEnded: () => void): void {
@@ -107,16 +108,20 @@ export class Relay implements ChunkTaker {
 
   #deliver(data: Buffer, framed?: Buffer): void {
     const bytes = this.#observation?.responseData(data) ?? data;
-    const socket = framed && bytes === data ? this.#socketWithRoomFor(framed) : undefined;
-    if (socket && framed) socket.write(framed);
-    else if (bytes.length > 0 && !this.#response.write(bytes) && !this.#stalled) this.#waitForClient();
+    const response = this.#response;
+    const isBehind = response.writableLength > 0;
+    if (bytes.length === 0 || (framed && bytes === data && !isBehind && this.#writeFramed(framed))) return;
+    // A chunk from Node's pool would hold its whole slab while it waits.
+    const hasRoom = response.write(framed && isBehind ? new Uint8Array(bytes) : bytes);
+    if (!hasRoom && response.writableLength > BACKLOG_BYTES && !this.#stalled) this.#waitForClient();
   }
 
-  /** `response.write` would frame the chunk again, as four writes. But only it knows when to wait for the client. */
-  #socketWithRoomFor(framed: Buffer): Socket | undefined {
+  /** `response.write` would frame the chunk again, as four writes. But only it can ask for a `drain`. */
+  #writeFramed(framed: Buffer): boolean {
     const { socket, chunkedEncoding } = this.#response;
-    const hasRoom = socket?.writable && socket.writableLength + framed.length < socket.writableHighWaterMark;
-    return chunkedEncoding && hasRoom ? socket : undefined;
+    if (!chunkedEncoding || !socket?.writable || framed.length >= socket.writableHighWaterMark) return false;
+    socket.write(framed);
+    return true;
   }
 
   #waitForClient(): void {
