@@ -31,6 +31,8 @@ export function fly(url: string, agent: http.Agent, plan: Plan): Promise<Receive
       response.on('close', () =>
         resolve({ status: response.statusCode, bytes: Buffer.concat(chunks), whole: response.complete }),
       );
+      // An error is read whole, to be checked. Paused, it would never close once its connection had.
+      if (response.statusCode !== 200) return;
       if (fault === 'client_pauses' || fault === 'client_stops_reading') {
         response.pause();
         setTimeout(() => (fault === 'client_pauses' ? response.resume() : request.destroy()), 300);
