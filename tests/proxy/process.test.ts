@@ -181,6 +181,21 @@ describe('variables', () => {
     expect(proxy.stderr.items).toContainEqual(expect.stringContaining('TOKENWAIT_TTFT_TAGRET is not a setting'));
   });
 
+  test.each([
+    [{ OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT: '3' }, '/v1', 'sto'],
+    [{ OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT: '3', OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT: '1' }, '/', 's'],
+    [{ OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT: '-1' }, '/v1/chat/completions', 'stop'],
+  ])('limit the length of attributes, but leave the verdict whole: %o', async (limits, path, reason) => {
+    const { span } = await exported((url) => ({ OTEL_EXPORTER_OTLP_ENDPOINT: url, ...limits }));
+    expect(span?.attributes).toMatchObject({
+      'url.path': path,
+      'http.route': path,
+      'gen_ai.response.finish_reasons': [reason],
+      'http.response.status_code': 200,
+      'tokenwait.outcome': 'ok',
+    });
+  });
+
   test('can turn the export off', async () => {
     const { request } = await exported((url) => ({ OTEL_EXPORTER_OTLP_ENDPOINT: url, OTEL_SDK_DISABLED: 'true' }));
     expect(request).toBeUndefined();

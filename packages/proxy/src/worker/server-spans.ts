@@ -1,4 +1,5 @@
-import { createTraceState, SpanKind, SpanStatusCode, TraceFlags } from '@opentelemetry/api';
+import { type Attributes, createTraceState, SpanKind, SpanStatusCode, TraceFlags } from '@opentelemetry/api';
+import { getNumberFromEnv } from '@opentelemetry/core';
 import { defaultResource, detectResources, envDetector, resourceFromAttributes } from '@opentelemetry/resources';
 import { after, type SpanSource } from '@tokenwait/pipeline';
 
@@ -11,12 +12,19 @@ export function serverSpans(version: string): SpanSource {
     .merge(resourceFromAttributes({ 'service.name': 'tokenwait', 'service.version': version }))
     .merge(detectResources({ detectors: [envDetector] }));
   const instrumentationScope = { name: 'tokenwait', version };
+  const maxLength =
+    getNumberFromEnv('OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT') ?? getNumberFromEnv('OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT');
 
   return ({ epochMs, parent }, { record: { traceId, spanId }, description }, use) => {
     const startTime = after([0, 0], epochMs / 1000);
     const traceState = parent?.traceState === undefined ? undefined : createTraceState(parent.traceState);
     // Sampled whatever the caller says, whose sampling would hide the very requests that slow others down.
     const context = { traceId, spanId, traceFlags: TraceFlags.SAMPLED, traceState };
+    const http = {
+      'http.request.method': 'POST',
+      'url.path': description.attributes['http.route'],
+      'url.scheme': 'http',
+    };
     use({
       startTime,
       span: {
@@ -24,11 +32,8 @@ export function serverSpans(version: string): SpanSource {
         kind: SpanKind.SERVER,
         spanContext: () => context,
         parentSpanContext: parent && { ...parent, traceId, traceState, isRemote: true },
-        attributes: {
-          'http.request.method': 'POST',
-          'url.path': description.attributes['http.route'],
-          'url.scheme': 'http',
-        },
+        // As in the SDK, a limit that is not positive is none.
+        attributes: maxLength && maxLength > 0 ? truncated({ ...http, ...description.attributes }, maxLength) : http,
         // The span sink sets the end and the status, from the report.
         startTime,
         endTime: startTime,
@@ -45,4 +50,11 @@ export function serverSpans(version: string): SpanSource {
       },
     });
   };
+}
+
+/** Only what describes the request and its reply is cut. The span sink adds the verdict whole, for `explain` to read back. */
+function truncated(attributes: Attributes, maxLength: number): Attributes {
+  const cut = (value: unknown): unknown =>
+    Array.isArray(value) ? value.map(cut) : typeof value === 'string' ? value.slice(0, maxLength) : value;
+  return Object.fromEntries(Object.entries(attributes).map(([name, value]) => [name, cut(value)])) as Attributes;
 }
