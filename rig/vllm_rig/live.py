@@ -12,7 +12,8 @@ from pathlib import Path
 
 import aiohttp
 
-from . import production, report
+from . import deployments, production, report
+from .deployment import Engine, one_proxy
 from .load import play
 from .run import Proxy, busy_loops, free_port, process, run
 from .scenarios import ONE_REPLICA, TWO_REPLICAS, Scenario, replay
@@ -28,6 +29,8 @@ def main(args: argparse.Namespace, proxy_command: list[str]) -> None:
 
 def _scenarios(args: argparse.Namespace) -> dict[str, Scenario]:
     scenarios = ONE_REPLICA | TWO_REPLICAS | production.SCENARIOS
+    if args.deployment:
+        scenarios |= {scenario.__name__: scenario for scenario in deployments.load(args.deployment).scenarios}
     if args.replay:
         scenarios["replay"] = replay(args.replay, args.skip, 40)
     if args.scenarios:
@@ -40,7 +43,7 @@ def _scenarios(args: argparse.Namespace) -> dict[str, Scenario]:
 async def _load(args: argparse.Namespace) -> None:
     events = list(_scenarios(args)[args.names[0]](random.Random(args.seed)))
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True)) as http:
-        requests = await play(http, events, lambda: args.url, args.gpu_url)
+        requests = await play(http, events, lambda: args.url, args.url, args.gpu_url)
     waits = sorted(seen.wait_ended - seen.sent for seen in requests)
     print(f"{len(waits)} requests, TTFT median {waits[len(waits) // 2]:.3f} s, longest {waits[-1]:.3f} s")
 
@@ -53,7 +56,10 @@ async def _score(args: argparse.Namespace, command: list[str]) -> None:
         *([] if command else TWO_REPLICAS),
         *(["unstreamed"] if args.bare else []),
     ]
-    names = args.names or [name for name in scenarios if name not in left_out]
+    deployment = deployments.load(args.deployment) if args.deployment else None
+    usual = [scenario.__name__ for scenario in deployment.scenarios] if deployment else []
+    names = args.names or usual or [name for name in scenarios if name not in left_out]
+    front = deployment.front if deployment else one_proxy
     args.out.mkdir(parents=True, exist_ok=True)
     servers: list[Server] = []
     runs: list[Path] = []
@@ -65,12 +71,12 @@ async def _score(args: argparse.Namespace, command: list[str]) -> None:
 
     async with AsyncExitStack() as stack:
         for name, seed in itertools.product(names, map(int, args.seeds.split(","))):
-            replicas = 2 if name in TWO_REPLICAS else 1
-            while len(servers) < replicas:
-                servers.append(await _start_vllm(stack, args, len(servers)))
+            engines = deployment.engines if deployment else [Engine()] * (2 if name in TWO_REPLICAS else 1)
+            for engine in engines[len(servers) :]:
+                servers.append(await _start_vllm(stack, args, engine, len(servers)))
             print(f"Playing {name}, seed {seed}", file=sys.stderr)
             with busy_loops(args.busy_loops):
-                result = await run(name, scenarios[name], seed, servers[:replicas], proxy, args.out)
+                result = await run(name, scenarios[name], seed, servers[: len(engines)], front, proxy, args.out)
             runs.append(args.out / f"{name}-{seed}.jsonl")
             result.save(runs[-1])
 
@@ -79,11 +85,11 @@ async def _score(args: argparse.Namespace, command: list[str]) -> None:
     report.show(scores)
 
 
-async def _start_vllm(stack: AsyncExitStack, args: argparse.Namespace, index: int) -> Server:
+async def _start_vllm(stack: AsyncExitStack, args: argparse.Namespace, engine: Engine, index: int) -> Server:
     print("Starting vLLM", file=sys.stderr)
     log = args.out.resolve() / f"engine-{index}.jsonl"
     log.unlink(missing_ok=True)
-    server = Server.from_arguments(args, free_port(), free_port(), log, args.vllm.split())
+    server = Server.from_arguments(args, engine, free_port(), free_port(), log, args.vllm.split())
     output = args.out / f"vllm-{index}.log"
     await stack.enter_async_context(process(server.command(), server.environment(), server.url, output))
     return server

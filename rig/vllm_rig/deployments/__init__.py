@@ -1,0 +1,13 @@
+"""The choices of `--deployment`. Each is a module of this package that defines `DEPLOYMENT`."""
+
+from importlib import import_module
+
+from ..deployment import Deployment
+
+NAMES = [
+    "waits",
+]
+
+
+def load(name: str) -> Deployment:
+    return import_module(f"{__name__}.{name}").DEPLOYMENT
