@@ -1,3 +1,3 @@
 export { SourceError } from '@tokenwait/signals';
 export type { Coverage } from './coverage.ts';
-export { type Reading, type ReadOptions, readSource, type Source } from './read-source.ts';
+export { type Reading, type ReadOptions, readSource, readSources, type Source } from './read-source.ts';

@@ -1,6 +1,6 @@
 import type { Reading } from '@tokenwait/analysis';
 import { type Diff, diffRows, formatCount, formatTime } from '@tokenwait/core';
-import { load } from './explain/load.ts';
+import { load, sourcesIn } from './explain/load.ts';
 import { type Line, printJson, printLines, table, writeReport } from './explain/output.ts';
 import { blockerLines, coverageLines, exampleLines, percentile, section } from './explain/shared-lines.ts';
 import { DIFF_SETTINGS } from './settings/explain-settings.ts';
@@ -11,36 +11,39 @@ type Side = Reading & { name: string };
 /** A gate must not pass on data that could hide a doubled P99. */
 const EXIT_CODES: Partial<Record<Diff['verdict'], number>> = { regressed: 1, inconclusive: 3, too_little_data: 3 };
 
-export async function runDiff(first: string, second: string | undefined, flags: Flags): Promise<void> {
+export async function runDiff(texts: string[], flags: Flags): Promise<void> {
   const settings = readSettings(DIFF_SETTINGS, flags, process.env);
-  const [before, after] = await sidesOf(first, second, settings);
+  const [before, after] = await sidesOf(texts.map(sourcesIn), settings);
   const diff = diffRows(before.rows, after.rows);
   if (settings.json) printJson({ ...diff, coverage: { before: before.coverage, after: after.coverage } });
   else
     printLines([
       ...diffLines(diff),
-      ...(second === undefined
+      ...(settings.split !== undefined
         ? coverageLines('Data', before.coverage)
         : [...coverageLines('Data before', before.coverage), ...coverageLines('Data after', after.coverage)]),
     ]);
   if (settings.html) {
     const report = { rows: after.rows, before: before.rows, title: `${before.name} against ${after.name}` };
-    await writeReport(settings.html, [first, second ?? first], { ...report, traceUrl: settings.traceUrl });
+    await writeReport(settings.html, texts.flatMap(sourcesIn), { ...report, traceUrl: settings.traceUrl });
   }
   if (settings.failOnRegression) process.exitCode = EXIT_CODES[diff.verdict];
 }
 
-async function sidesOf(
-  first: string,
-  second: string | undefined,
-  settings: Values<typeof DIFF_SETTINGS>,
-): Promise<[Side, Side]> {
+/** Each of `given` is the sources of one argument. */
+async function sidesOf(given: string[][], settings: Values<typeof DIFF_SETTINGS>): Promise<[Side, Side]> {
   const { split } = settings;
-  if (first === '-' && second === '-') throw new UsageError('Only one side can be standard input.');
-  if (second !== undefined && split === undefined) return [await load(first, settings), await load(second, settings)];
-  if (second !== undefined || split === undefined) throw new UsageError('Give two sources, or one and --split TIME.');
+  if (split === undefined) {
+    const [before, after, more] = given;
+    if (!before || !after || more)
+      throw new UsageError(
+        'Give two sources, or one and --split TIME. For a fleet, join the sources of each side with commas.',
+      );
+    if (before.includes('-') && after.includes('-')) throw new UsageError('Only one side can be standard input.');
+    return [await load(before, settings), await load(after, settings)];
+  }
 
-  const { rows, coverage, name } = await load(first, settings, { aroundMs: split });
+  const { rows, coverage, name } = await load(given.flat(), settings, { aroundMs: split });
   const [early, late] = [rows.filter((row) => row.startMs < split), rows.filter((row) => row.startMs >= split)];
   if (early.length === 0 || late.length === 0) {
     const starts = Float64Array.from(rows, (row) => row.startMs).sort();

@@ -1,5 +1,5 @@
 import { summarize, summarizeBy } from '@tokenwait/core';
-import { load } from './explain/load.ts';
+import { load, sourcesIn } from './explain/load.ts';
 import { printJson, printLines, writeReport } from './explain/output.ts';
 import { coverageLines, requests } from './explain/shared-lines.ts';
 import { groupLines, summaryLines } from './explain/summary-lines.ts';
@@ -11,11 +11,12 @@ import { plain } from './terminal.ts';
 /** A client that reuses its `traceparent` can put thousands of requests in one trace. */
 const MAX_DRAWN_REQUESTS = 20;
 
-export async function runExplain(source: string | undefined, flags: Flags): Promise<void> {
+export async function runExplain(texts: string[], flags: Flags): Promise<void> {
   const settings = readSettings(EXPLAIN_SETTINGS, flags, process.env);
   const { by, trace, json, html, traceUrl } = settings;
   if (by && trace) throw new UsageError('--trace draws one request, so --by has nothing to group.');
-  const { rows, coverage, name } = await load(source ?? '-', settings, { traceId: trace && traceIdIn(trace) });
+  const sources = texts.length > 0 ? texts.flatMap(sourcesIn) : ['-'];
+  const { rows, coverage, name } = await load(sources, settings, { traceId: trace && traceIdIn(trace) });
 
   if (trace) {
     const matches = findRequests(rows, trace);
@@ -42,5 +43,5 @@ export async function runExplain(source: string | undefined, flags: Flags): Prom
         ...coverageLines('Data', coverage),
       ]);
   }
-  if (html) await writeReport(html, [name], { rows, title: name, traceUrl });
+  if (html) await writeReport(html, sources, { rows, title: name, traceUrl });
 }

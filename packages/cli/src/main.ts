@@ -13,18 +13,18 @@ import { UsageError } from './settings/table.ts';
 import { runSim, SIM_SETTINGS } from './sim-command.ts';
 import { plain } from './terminal.ts';
 
-const SOURCES = "a file or folder of spans, or the URL of Jaeger, Tempo or a proxy's admin port";
+const SOURCES = "files or folders of spans, or URLs of Jaeger, Tempo or proxies' admin ports";
 
 const program = new Command('tokenwait').description(manifest.description).version(manifest.version);
 addFlags(program.command('proxy'), PROXY_SETTINGS).description('Trace every request to vLLM.').action(runProxy);
 addFlags(program.command('explain'), EXPLAIN_SETTINGS)
   .description('Say why the slowest requests were slow.')
-  .argument('[source]', `${SOURCES}, or - for standard input`)
+  .argument('[sources...]', `${SOURCES}, or - for standard input`)
   .action(runExplain);
 addFlags(program.command('diff'), DIFF_SETTINGS)
   .description('Say whether P99 TTFT changed, and why.')
-  .argument('<before>', SOURCES)
-  .argument('[after]', 'likewise; leave it out with --split')
+  .usage('[options] <before> <after>, or --split TIME <sources...>')
+  .argument('<sources...>', `${SOURCES}; commas join several into one side`)
   .action(runDiff);
 addFlags(program.command('demo'), DEMO_SETTINGS).description('Watch it work on a simulated engine.').action(runDemo);
 addFlags(program.command('sim'), SIM_SETTINGS).description('Serve the simulated engine.').action(runSim);

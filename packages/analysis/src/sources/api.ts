@@ -25,11 +25,15 @@ export class Api {
     this.#headers = { accept: 'application/json', ...headers };
   }
 
-  async get(path: string, query: Record<string, string | number> = {}): Promise<Reply> {
+  get hostname(): string {
+    return this.#base.hostname;
+  }
+
+  async get(path: string, query: Record<string, string | number> = {}, timeoutMs = TIMEOUT_MS): Promise<Reply> {
     const url = new URL(this.#base);
     url.pathname = url.pathname.replace(/\/*$/, path);
     for (const [name, value] of Object.entries(query)) url.searchParams.set(name, String(value));
-    const options = { subject: 'it', headers: this.#headers, maxMebibytes: MAX_REPLY_MEBIBYTES, timeoutMs: TIMEOUT_MS };
+    const options = { subject: 'it', headers: this.#headers, maxMebibytes: MAX_REPLY_MEBIBYTES, timeoutMs };
     let reply = await httpGet(url, options);
     for (const ms of RETRY_DELAYS_MS)
       if (BUSY_STATUSES.includes(reply.status)) reply = await delay(ms).then(() => httpGet(url, options));

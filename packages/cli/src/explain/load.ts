@@ -14,9 +14,13 @@ const PROGRESS_AFTER_MS = 1000;
 /** A log gets a line this often, where a terminal has one line redrawn. */
 const LOG_EVERY_MS = 10_000;
 
-/** Reads a source as it was typed. Its `name` is safe to show. */
+/** Several sources can share one argument, with commas between them. The commas of a path or of a URL's query stay. */
+export const sourcesIn = (text: string): string[] =>
+  existsSync(text) || /[?@]/.test(text) ? [text] : text.split(/\s*,\s*(?=.)/);
+
+/** Reads sources as they were typed, as one body of traffic. Their `name` is safe to show. */
 export async function load(
-  text: string,
+  texts: string[],
   settings: ReadingSettings,
   extra: Pick<ReadOptions, 'traceId' | 'aroundMs'> = {},
 ): Promise<Reading & { name: string }> {
@@ -24,14 +28,13 @@ export async function load(
   if (since !== undefined && since >= (until ?? Date.now()))
     throw new UsageError(`--since must be before ${until === undefined ? 'now' : '--until'}.`);
   const headers = headersOf(settings.header);
-  const source = sourceOf(text);
-  const name =
-    source instanceof URL ? source.origin + source.pathname.replace(/\/$/, '') : text === '-' ? 'standard input' : text;
+  const sources = await Promise.all([...new Set(texts)].map(namedSourceOf));
+  const name = sources[0]?.name + (sources.length > 1 ? ` and ${sources.length - 1} more` : '');
   const progress = progressOf(name);
   // Loaded only now, so that the proxy does not carry the libraries that read files.
-  const { readSource, SourceError } = await import('@tokenwait/analysis');
+  const { readSources, SourceError } = await import('@tokenwait/analysis');
   try {
-    const reading = await readSource(typeof source === 'string' ? await withParts(source) : source, {
+    const reading = await readSources(sources, {
       ...extra,
       sinceMs: since,
       untilMs: until,
@@ -43,11 +46,18 @@ export async function load(
     return { ...reading, name };
   } catch (error) {
     if (error instanceof SourceError) throw new UsageError(plain(`${name}: ${error.message}`));
-    const { syscall, path = text } = error as NodeJS.ErrnoException;
+    const { syscall, path = name } = error as NodeJS.ErrnoException;
     throw syscall ? new UsageError(fileProblem(path, error)) : error;
   } finally {
     progress.clear();
   }
+}
+
+async function namedSourceOf(text: string): Promise<{ name: string; source: Source }> {
+  const source = sourceOf(text);
+  if (source instanceof URL) return { name: source.origin + source.pathname.replace(/\/$/, ''), source };
+  if (typeof source === 'string') return { name: text, source: await withParts(source) };
+  return { name: 'standard input', source };
 }
 
 function sourceOf(text: string): Source {
