@@ -3,7 +3,7 @@ import { formatCount } from '../numbers.ts';
 import { defineCause, type Hold, heldBy, MORE_KV_CACHE, occupancyClause } from './cause.ts';
 
 /** Where the cache's size is unknown, as for hybrid models: above this, the running requests take the rest as they grow. */
-const NEARLY_FULL_USAGE = 0.95;
+export const NEARLY_FULL_USAGE = 0.95;
 
 export const kvPressure = defineCause({
   name: 'kv_pressure',

@@ -1,5 +1,6 @@
 import { slotsLookFull } from '../samples.ts';
 import { defineCause, type Hold, heldBy, occupancyClause } from './cause.ts';
+import { NEARLY_FULL_USAGE } from './kv-pressure.ts';
 
 export const queueSaturation = defineCause({
   name: 'queue_saturation',
@@ -7,8 +8,11 @@ export const queueSaturation = defineCause({
   wait: {
     meaning: 'Every sequence slot (`--max-num-seqs`) was taken.',
     mark: { light: '#1971c2', dark: '#4dabf7', path: 'M-4-4h8v8h-8z' },
-    limit({ running, samples, evidence: { learned } }) {
-      if (running >= (learned.slots ?? Number.POSITIVE_INFINITY)) return { rule: 'slots_full', proven: true };
+    limit({ running, samples, kvCacheUsage = 0, evidence: { learned } }) {
+      const { slots = Number.POSITIVE_INFINITY } = learned;
+      // Between a sample with every slot taken and one without, a full KV cache may have taken over as the limit.
+      const throughout = samples.every((sample) => (sample.running ?? slots) >= slots);
+      if (running >= slots) return { rule: 'slots_full', proven: throughout || kvCacheUsage < NEARLY_FULL_USAGE };
       const queued = samples.filter(({ waiting, fromSpans }) => waiting && !fromSpans);
       if (queued.some((sample) => slotsLookFull(sample, learned.slots))) return { rule: 'slots_full', proven: false };
       const nearMost = queued.some((sample) => slotsLookFull(sample, learned.mostRunning, 1));

@@ -16,6 +16,12 @@ const MIN_DEFAULT_BUDGET_TOKENS = 2048;
 const MIN_REPLACED_REQUESTS = 16;
 /** A gauge lags by a step, so one or two samples prove nothing. */
 const MIN_SAMPLES_IN_A_ROW = 3;
+/**
+ * vLLM's defaults for --max-num-seqs are powers of two, as are most values that people choose. From this count on, fewer
+ * than one count in twenty is one, so it is no chance if the queue stands there. See `get_batch_defaults` in
+ * vllm/engine/arg_utils.py.
+ */
+const MIN_TELLING_POWER_OF_TWO = 32;
 /** vLLM does not load a model in less. */
 const MIN_RESTART_SECONDS = 20;
 /** A load balancer is seldom taken away, but shows only under some loads. */
@@ -35,6 +41,8 @@ export class GaugeWatch {
   readonly #streaks = { more: 0, fewer: 0 };
   /** Since the queue began to stand with about the most requests running that ever have. */
   #ceiling?: { onlyDecoding: number; atMost: number; steps: number; kvTokens: number; ended: OurCounts['ended'] };
+  /** How many samples have shown a queue with the most requests running that ever have. */
+  #queuedAtMost = 0;
   /** A preempted request goes to the head of the queue, and has not been seen to leave it. */
   #preemptedMayWait = false;
   /**
@@ -89,7 +97,7 @@ export class GaugeWatch {
       this.#learnSlotsFromSpans(at, running, sample.fromSpans, profile);
       return undefined;
     }
-    if (running > (profile.mostRunning ?? 0)) this.#ceiling = undefined;
+    if (running > (profile.mostRunning ?? 0)) [this.#ceiling, this.#queuedAtMost] = [undefined, 0];
     profile.mostRunning = Math.max(running, profile.mostRunning ?? 0);
     if (running > (profile.slots ?? running)) profile.slots = undefined;
     this.#preemptedMayWait =
@@ -119,6 +127,9 @@ export class GaugeWatch {
    */
   #learnSlots(sample: SchedulerSample, steps: number, kvTokens: number, ours: OurCounts, profile: EngineProfile): void {
     const { at, running = 0, waiting = 0, kvCacheUsage = 1, kvCacheTokens = 0 } = sample;
+    if (waiting > 0 && running === profile.mostRunning) this.#queuedAtMost++;
+    const telling = running >= MIN_TELLING_POWER_OF_TWO && Number.isInteger(Math.log2(running));
+    if (telling && running === profile.mostRunning && this.#queuedAtMost >= MIN_SAMPLES_IN_A_ROW) profile.slots = running;
     // Where the head may be a preempted request or not ours, only a half-empty cache rules out that it does not fit.
     const headIsKnown = waiting <= ours.waiting && !this.#preemptedMayWait && !this.unseenTraffic(at);
     const headFits =

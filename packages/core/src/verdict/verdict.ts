@@ -44,6 +44,8 @@ export interface WaitVerdict extends Verdict<Cause> {
 
 /** Removing a cause or a blocker that took less of the time than this would make no difference that anyone notices. */
 const MIN_SHARE = 0.1;
+/** Where others' prefills are the cause, the largest is worth naming unless it is one of a crowd of twenty or more. */
+const MIN_SHARE_OF_PREFILLS = 0.05;
 
 /** Why a request waited for its first token. `queued` is the start of a long wait, which `evidence` then leaves out. */
 export function waitVerdict(
@@ -55,7 +57,7 @@ export function waitVerdict(
 ): WaitVerdict {
   const wait = waitEnd - record.startedAt;
   const timeline = evidence.severalEngines ? undefined : timelineOf(evidence);
-  const { facts, others } = waitTimeOf(record, waitEnd, evidence, timeline, queued);
+  const { facts, others, overrunSeconds } = waitTimeOf(record, waitEnd, evidence, timeline, queued);
   const shares = shareAmong(WAIT_CAUSES, facts);
   const seconds = { baseline: facts.baselineSeconds } as WaitVerdict['seconds'];
   for (const share of shares) seconds[share.cause.name] = share.seconds;
@@ -69,13 +71,14 @@ export function waitVerdict(
   };
   if (wait <= targets.ttftSeconds) return verdict;
 
-  const { cause, rule, runnerUpSeconds } = leaderOf(shares, wait);
-  const culprit = blockerAmong(others, wait, evidence);
+  const { cause, rule, taken, runnerUpSeconds } = leaderOf(shares, wait);
+  const culprit = blockerAmong(others, wait * (taken?.otherPrefills ? MIN_SHARE_OF_PREFILLS : MIN_SHARE), evidence);
   facts.blocker = shown(culprit, record, targets);
   const confidence = confidenceOf({
     lead: (seconds[cause.name] - runnerUpSeconds) / wait,
     ttftEstimated: Boolean(record.firstTokenEstimated),
-    prefillCostKnown: Boolean(evidence.learned.prefillCost),
+    // A prefill that took far longer than its cost may be the first sign of a slowdown that has not lasted yet.
+    prefillCostKnown: Boolean(evidence.learned.prefillCost) && overrunSeconds < MIN_SHARE * wait,
     partialView: Boolean(evidence.unseenTraffic || evidence.severalEngines || evidence.scheduler[0]?.fromSpans),
   });
   return Object.assign(verdict, {
@@ -107,7 +110,8 @@ export function decodeVerdict(
   const { cause, rule, seconds, taken } = leaderOf(shareAmong(DECODE_CAUSES, facts), duration);
   if (!evidence && cause.name === 'unexplained') return { cause: 'none' };
   // Many prefills can share the blame for a long answer, so the blocker's share is of the stalls and not of the whole.
-  if (evidence && taken?.otherPrefills) facts.blocker = shown(blockerAmong(others, seconds, evidence), record, targets);
+  if (evidence && taken?.otherPrefills)
+    facts.blocker = shown(blockerAmong(others, seconds * MIN_SHARE_OF_PREFILLS, evidence), record, targets);
   const speed = `${formatCount(record.outputTokens ?? 0)} tokens came at ${(1 / perToken).toFixed(1)} a second`;
   return {
     cause: cause.name,
@@ -154,10 +158,10 @@ function leaderOf<Definition>(
   return { runnerUpSeconds: second?.seconds ?? 0, ...leader };
 }
 
-function blockerAmong(others: Map<Neighbour, number>, victimSeconds: number, evidence: Evidence): Blocker | undefined {
+function blockerAmong(others: Map<Neighbour, number>, leastSeconds: number, evidence: Evidence): Blocker | undefined {
   const { tokensPerByte, prefillCost } = evidence.learned;
   const [[request, seconds = 0] = []] = largest(others);
-  if (!request || seconds < MIN_SHARE * victimSeconds) return undefined;
+  if (!request || seconds < leastSeconds) return undefined;
   // Only the cost of its tokens keeps a request from being charged with an unseen prefill that ran beside its own.
   if (evidence.unseenTraffic && !(prefillCost && prefillSizesOf(request, tokensPerByte))) return undefined;
   const { traceId, spanId, tenant } = request;

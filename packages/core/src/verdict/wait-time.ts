@@ -3,6 +3,7 @@ import { cacheMissOf } from '../causes/cache-miss.ts';
 import type { Hold, WaitFacts, WaitSegments } from '../causes/cause.ts';
 import type { Evidence, Interval, Neighbour } from '../engine/evidence.ts';
 import { prefillSeconds, prefillSizesOf } from '../engine/prefill-cost.ts';
+import { MIN_MIXED_SLOWDOWN_RATIO } from '../engine/step-mixed.ts';
 import { clamp, sum } from '../numbers.ts';
 import { headersCameLate } from '../phases.ts';
 import type { RequestRecord } from '../record.ts';
@@ -33,7 +34,7 @@ export function waitTimeOf(
   evidence: Evidence,
   timeline: Timeline | undefined,
   queued: readonly QueuedTime[],
-): { facts: WaitFacts; others: Map<Neighbour, number> } {
+): { facts: WaitFacts; others: Map<Neighbour, number>; overrunSeconds: number } {
   const own = timeline && placementOf(timeline, record);
   const sentAt = record.sentAt ?? waitEnd;
   const lag = ownLagOf(record, { from: sentAt, to: waitEnd });
@@ -88,7 +89,9 @@ export function waitTimeOf(
     facts.miss = cacheMissOf(record.prompt, tokens, cached, oneCache ? evidence : undefined);
   }
   // An API server that is backed up also delivers chunks late, which blurs whose prefill a step held.
-  return { facts, others: segments.apiServer > segments.otherPrefills ? new Map() : time.prefills };
+  const others = segments.apiServer > segments.otherPrefills ? new Map() : time.prefills;
+  const overran = ifNot > 0 && ownPrefill > MIN_MIXED_SLOWDOWN_RATIO * ifNot;
+  return { facts, others, overrunSeconds: overran ? ownPrefill - ifNot : 0 };
 }
 
 export function queuedTimeOf(range: Interval, evidence: Evidence): QueuedTime {
