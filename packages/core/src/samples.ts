@@ -9,6 +9,11 @@ export interface SchedulerSample {
   kvCacheUsage?: number;
   preemptionsTotal?: number;
   generationTokensTotal?: number;
+  /** Of those that wait: the requests whose KV blocks are on their way, and those whose blocks have arrived. */
+  kvLoading?: number;
+  kvLoaded?: number;
+  /** Prompt tokens whose KV blocks came through a connector, counted as each load is planned. */
+  loadedTokensTotal?: number;
   /** How many data-parallel engines the server has, and which of them this is. */
   engines?: number;
   rank?: number;
@@ -43,7 +48,7 @@ export function sumOverEngines(samples: readonly SchedulerSample[]): SchedulerSa
   const first = samples[0] as SchedulerSample;
   if (samples.length === 1) return first;
   // Unknown if any part is: a counter summed over some of the engines would seem to fall, and then to leap.
-  const total = (name: 'running' | 'waiting' | 'preemptionsTotal' | 'generationTokensTotal'): number | undefined =>
+  const total = (name: 'running' | 'waiting' | (`${string}Total` & keyof SchedulerSample)): number | undefined =>
     samples.every((sample) => sample[name] !== undefined) ? sum(samples.map((sample) => sample[name] ?? 0)) : undefined;
   return {
     at: first.at,
@@ -52,6 +57,7 @@ export function sumOverEngines(samples: readonly SchedulerSample[]): SchedulerSa
     kvCacheUsage: highest(samples.map((sample) => sample.kvCacheUsage)),
     preemptionsTotal: total('preemptionsTotal'),
     generationTokensTotal: total('generationTokensTotal'),
+    loadedTokensTotal: total('loadedTokensTotal'),
     engines: samples.length,
     kvCacheTokens: lowest(samples.map((sample) => sample.kvCacheTokens)),
     prefixCaching: first.prefixCaching,

@@ -16,7 +16,16 @@ export const ALIASES = {
 const CACHE_CONFIG = 'cache_config_info';
 /** vLLM has this series only with speculative decoding. */
 const DRAFTS = 'spec_decode_num_drafts_total';
-export const SCHEDULER_SERIES: readonly string[] = [...Object.values(ALIASES).flat(), CACHE_CONFIG, DRAFTS];
+/** Only an engine that can load KV blocks through a connector has the first, and the second stays 0 on any other. */
+const KV_LOADS = 'num_requests_kv_fetch_by_stage';
+const LOADED_TOKENS = 'external_prefix_cache_hits_total';
+export const SCHEDULER_SERIES: readonly string[] = [
+  ...Object.values(ALIASES).flat(),
+  CACHE_CONFIG,
+  DRAFTS,
+  KV_LOADS,
+  LOADED_TOKENS,
+];
 
 // Some relays replace the colon, which Prometheus reserves for recording rules.
 const pickRows = rowPicker('vllm[:_]', SCHEDULER_SERIES);
@@ -30,12 +39,17 @@ export function readSchedulerPage(text: string): SchedulerValues[] {
   const values = engines.map((engine) => {
     const count = (names: readonly string[]): number | undefined =>
       upTo(Number.MAX_SAFE_INTEGER, firstOf(engine, names));
+    const loadsAt = (stage: string): number | undefined =>
+      upTo(Number.MAX_SAFE_INTEGER, engine.find((row) => row.labels.get('stage') === stage)?.value);
     return withoutUnknowns({
       running: count(ALIASES.running),
       waiting: count(ALIASES.waiting),
       kvCacheUsage: upTo(1, firstOf(engine, ALIASES.kvCacheUsage)),
       preemptionsTotal: count(ALIASES.preemptionsTotal),
       generationTokensTotal: count(ALIASES.generationTokensTotal),
+      kvLoading: loadsAt('in_progress'),
+      kvLoaded: loadsAt('completed_waiting'),
+      loadedTokensTotal: count([LOADED_TOKENS]),
     });
   });
   if (values.every((each) => Object.keys(each).length === 0)) return [];

@@ -5,6 +5,8 @@ from importlib import import_module
 from ..deployment import Deployment
 
 NAMES = [
+    "disaggregated",
+    "offload",
     "waits",
 ]
 

@@ -154,7 +154,9 @@ class TransferWorker(RigWorker):
         time.sleep(EMPTY_STEP_SECONDS)
         start, self._idle_since = self._idle_since, time.monotonic()
         if start and note["limit"] == "kv_blocks" and not note["running"]:
-            log.write("step", start=start, end=self._idle_since, slowdown=1, decoding=0, prefills=[], sampled=[], **note)
+            log.write(
+                "step", start=start, end=self._idle_since, slowdown=1, decoding=0, prefills=[], sampled=[], **note
+            )
 
     def _finished(self) -> KVConnectorOutput:
         now = time.monotonic()
