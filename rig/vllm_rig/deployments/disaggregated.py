@@ -1,4 +1,4 @@
-"""One prefill and one decode engine behind a router. A proxy stands before each engine, and a third before the router."""
+"""A prefill and a decode engine behind a router, with a proxy before each of the three."""
 
 import random
 from dataclasses import replace

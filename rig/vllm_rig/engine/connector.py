@@ -1,7 +1,7 @@
 """Two KV connectors that move no data, and a worker that waits as long as moving it would take.
 
-The scheduler treats them as it does any connector: a request takes its blocks, is skipped while they load, and runs once
-the worker reports that they have arrived. See vllm/distributed/kv_transfer/kv_connector/v1/base.py.
+The scheduler treats them as it does any connector: a request takes its blocks, is skipped while they load, and runs
+once the worker reports that they have arrived. See vllm/distributed/kv_transfer/kv_connector/v1/base.py.
 """
 
 import itertools
@@ -150,7 +150,7 @@ class TransferWorker(RigWorker):
         return pending
 
     def _idle(self, note: dict[str, Any]) -> None:
-        """Blocks that are held for a transfer can keep the queue waiting while nothing runs. The truth needs that step."""
+        """Logs the empty steps in which blocks that are held for a transfer keep the queue waiting."""
         time.sleep(EMPTY_STEP_SECONDS)
         start, self._idle_since = self._idle_since, time.monotonic()
         if start and note["limit"] == "kv_blocks" and not note["running"]:
