@@ -55,6 +55,8 @@ export async function launchProxy(flags: Flags, env: Environment, { log, rows, o
   const upstreams = replicasOf(settings);
   if (settings.isolateTenants && !settings.tenantHeader)
     throw new UsageError('--isolate-tenants needs --tenant-header.');
+  if (!settings.tenantHeader && [...settings.ttftTarget, ...settings.decodeTarget].some(({ tenant }) => tenant))
+    throw new UsageError('A target for a tenant needs --tenant-header.');
   const otlp = otlpOf(settings, env, log);
   const declared = Object.keys(PROXY_SETTINGS).map(variableOf);
   // No error, because Kubernetes sets such variables for a service named tokenwait.
@@ -98,6 +100,7 @@ export async function launchProxy(flags: Flags, env: Environment, { log, rows, o
     maxHeldBodyBytes: Math.max(settings.maxHeldBodies, settings.maxBodySize),
     injectUsage: settings.injectUsage,
     tenantHeader: settings.tenantHeader,
+    traceIdHeader: settings.traceIdHeader,
     pageHtml: renderLivePage({ traceUrl: settings.traceUrl }),
     fastPath: settings.fastPath,
     // The build puts the worker's entry point beside this file's.

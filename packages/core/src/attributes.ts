@@ -57,6 +57,10 @@ const REQUEST = {
   'tokenwait.replica': ['string', "The upstream's name."],
   'tokenwait.engine': ['count', 'The data-parallel rank within the replica, where the request names one.'],
   'tokenwait.tenant': ['string', 'The value of `--tenant-header`, cut to 256 characters.'],
+  'tokenwait.request_id': [
+    'string',
+    "The client's `X-Request-Id`, or else the body's `request_id`, cut to 256 characters, whatever the outcome.",
+  ],
   'tokenwait.sample_weight': [
     'number',
     'Under sampling: how many requests this one stands for. 1 where it had to be kept.',

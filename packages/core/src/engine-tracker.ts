@@ -2,6 +2,7 @@
 // it is due, and while it may yet turn out to have blocked a request that is still waiting.
 import type { EngineModel } from './engine/engine-model.ts';
 import type { Interval } from './engine/evidence.ts';
+import { promptTokens } from './engine/prefill-cost.ts';
 import type { TrackedRequest } from './engine/requests.ts';
 import { type EngineSpanWatch, mergeSequences } from './engine-spans.ts';
 import type { RequestEvent } from './events.ts';
@@ -10,6 +11,7 @@ import { phasesOf, waitEndOf, withEngineTiming } from './phases.ts';
 import { type EngineTiming, keyOf, type RequestRecord, type RequestStart, recordOf } from './record.ts';
 import type { Report } from './report.ts';
 import { stateDuring } from './state.ts';
+import type { TargetSubject } from './targets.ts';
 import { awaitsGauges, withEstimatedFirstToken } from './verdict/first-token.ts';
 import { Judge } from './verdict/judge.ts';
 import type { Targets, WaitVerdict } from './verdict/verdict.ts';
@@ -17,7 +19,7 @@ import type { Targets, WaitVerdict } from './verdict/verdict.ts';
 export interface EngineContext {
   /** Absent where vLLM's spans cannot reach us. */
   engineSpans?: EngineSpanWatch;
-  targetsOf(model: string | undefined): Targets;
+  targetsOf(request: TargetSubject): Targets;
   onReport(key: string, report: Report): void;
 }
 
@@ -163,7 +165,7 @@ export class EngineTracker {
   }
 
   #waitOver(entry: Entry, at: number): void {
-    if (at - entry.start.startedAt > this.#context.targetsOf(entry.start.model).ttftSeconds) this.#unjudged.add(entry);
+    if (at - entry.start.startedAt > this.#targetsOf(entry).ttftSeconds) this.#unjudged.add(entry);
   }
 
   #isReady(entry: Entry): boolean {
@@ -208,19 +210,25 @@ export class EngineTracker {
       state: stateDuring(samples, record.startedAt, record.endedAt),
       phases: phasesOf(record).map(({ name, from, to }) => ({ name, from, to, state: stateDuring(samples, from, to) })),
       verdict,
-      decode: this.#judge.decode(record, request, this.#context.targetsOf(entry.start.model)),
+      decode: this.#judge.decode(record, request, this.#targetsOf(entry)),
       blocked: victims?.size ? { requests: victims.size, seconds: sum(victims.values()) } : undefined,
     });
   }
 
   /** Also charges the wait to the blocker that this verdict names, in place of the one that an early verdict named. */
   #verdictOn(entry: Entry, record: RequestRecord): WaitVerdict | undefined {
-    const verdict = this.#judge.wait(record, entry.request, this.#context.targetsOf(entry.start.model));
+    const verdict = this.#judge.wait(record, entry.request, this.#targetsOf(entry));
     const [before, culprit] = [entry.earlyVerdict?.culprit, verdict?.culprit];
     if (before) this.#entries.get(keyOf(before))?.victims?.delete(entry.key);
     const blocker = culprit && this.#entries.get(keyOf(culprit));
     if (blocker) blocker.victims = (blocker.victims ?? new Map()).set(entry.key, culprit.seconds);
     return verdict;
+  }
+
+  /** vLLM counts a prompt's tokens only at the end of the reply. Until then, they are estimated from its text. */
+  #targetsOf({ start, request, record }: Entry): Targets {
+    const tokens = record?.inputTokens ?? (request && promptTokens(request, this.model.profile.tokensPerByte));
+    return this.#context.targetsOf({ model: start.model, tenant: start.tenant, promptTokens: tokens });
   }
 
   #remove(entry: Entry): void {

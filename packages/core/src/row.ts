@@ -11,6 +11,8 @@ export interface RequestRow extends RequestId {
   outcome: Outcome;
   /** How many requests it stands for, under sampling. Absent means 1. */
   weight?: number;
+  /** The id that the client gave it. */
+  requestId?: string;
   /** vLLM's request id. */
   responseId?: string;
   model?: string;
@@ -62,6 +64,7 @@ export function rowOf(
     duration: span.duration,
     outcome: attributes['tokenwait.outcome'] as Outcome,
     weight: attributes['tokenwait.sample_weight'],
+    requestId: attributes['tokenwait.request_id'],
     responseId: attributes['gen_ai.response.id'],
     model: attributes['gen_ai.response.model'] ?? attributes['gen_ai.request.model'],
     replica: attributes['tokenwait.replica'],

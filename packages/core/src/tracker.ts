@@ -5,14 +5,10 @@ import type { RequestEvent, TrackerEvent } from './events.ts';
 import { highest } from './numbers.ts';
 import { Replica, type ReplicaAlert } from './replica.ts';
 import type { Report } from './report.ts';
+import { type TargetRules, type TargetSettings, type TargetSubject, targetFor, targetRulesOf } from './targets.ts';
 import type { Targets } from './verdict/verdict.ts';
 
-export interface TrackerSettings {
-  /** Seconds. */
-  ttftTarget?: number;
-  ttftTargetByModel?: ReadonlyMap<string, number>;
-  /** Tokens a second. */
-  decodeTarget?: number;
+export interface TrackerSettings extends TargetSettings {
   /** Name no blocker of another tenant. */
   isolateTenants?: boolean;
   /** Seconds without a step, while there is work, before an engine counts as stuck. */
@@ -34,6 +30,7 @@ interface Listener {
 
 export class Tracker {
   readonly #settings: TrackerSettings;
+  readonly #targetRules: TargetRules;
   readonly #listener: Listener;
   readonly #replicas = new Map<string, Replica>();
   /** Where each request is, from its sending to its report. */
@@ -44,6 +41,7 @@ export class Tracker {
 
   constructor(settings: TrackerSettings, listener: Listener) {
     this.#settings = settings;
+    this.#targetRules = targetRulesOf(settings);
     this.#listener = listener;
   }
 
@@ -130,7 +128,7 @@ export class Tracker {
     if (known) return known;
     const replica = new Replica(name, {
       receivesEngineSpans: this.#settings.receivesEngineSpans === true,
-      targetsOf: (model) => this.#targetsOf(model),
+      targetsOf: (request) => this.#targetsOf(request),
       onAlert: (alert) => this.#listener.onNotice({ ...alert, replica: name }),
       onReport: (key, report) => {
         this.#places.delete(key);
@@ -142,12 +140,11 @@ export class Tracker {
     return replica;
   }
 
-  #targetsOf(model: string | undefined): Targets {
-    const { ttftTarget, ttftTargetByModel, decodeTarget, isolateTenants = false } = this.#settings;
+  #targetsOf(request: TargetSubject): Targets {
     return {
-      ttftSeconds: ttftTargetByModel?.get(model ?? '') ?? ttftTarget ?? DEFAULTS.ttftTarget,
-      tokensPerSecond: decodeTarget ?? DEFAULTS.decodeTarget,
-      isolateTenants,
+      ttftSeconds: targetFor(this.#targetRules.ttft, request) ?? DEFAULTS.ttftTarget,
+      tokensPerSecond: targetFor(this.#targetRules.decode, request) ?? DEFAULTS.decodeTarget,
+      isolateTenants: this.#settings.isolateTenants === true,
     };
   }
 }

@@ -65,7 +65,8 @@ function begin(host: Host, options: FetchOptions, input: Input, init: RequestIni
   const attributes = { 'gen_ai.operation.name': route.operation, 'http.request.method': 'POST' };
   const tracer = options.tracer ?? trace.getTracer('tokenwait');
   const span = tracer.startSpan(route.operation, { kind: SpanKind.CLIENT, attributes }, parent);
-  const observation = host.observe(span, { path: route.path, tenant, ownsSpan: true });
+  const requestId = headers.get('x-request-id') ?? undefined;
+  const observation = host.observe(span, { path: route.path, tenant, requestId, ownsSpan: true });
   observation.routed(target.replica);
   host.guard(() => propagate(trace.setSpan(parent, span), headers));
 

@@ -1,3 +1,4 @@
+import type { TargetRule } from '@tokenwait/core';
 import type { PipelineOptions } from '@tokenwait/pipeline';
 
 export type ProcessorOptions = PipelineOptions;
@@ -6,6 +7,8 @@ export interface ObserveOptions {
   /** The route on the inference server, such as `/v1/chat/completions`. */
   path: string;
   tenant?: string;
+  /** The client's id for the request, such as its `X-Request-Id`. */
+  requestId?: string;
   /** The span was started just now, for this request alone. The observation then names it and ends it. */
   ownsSpan?: boolean;
 }
@@ -26,5 +29,23 @@ export function checkOptions(options: ProcessorOptions): void {
   if (!(ttftTargetByModel instanceof Map) || ![...ttftTargetByModel.values()].every(isPositive)) {
     problems.push('ttftTargetByModel must be a Map from model names to seconds.');
   }
+  for (const name of ['ttftTargetRules', 'decodeTargetRules'] as const) {
+    const rules = options?.[name] ?? [];
+    if (!Array.isArray(rules) || !rules.every((rule) => isPositive(rule?.target) && hasValidConditions(rule)))
+      problems.push(`${name} must be a list of { model?, tenant?, promptTokensOver?, target }, with targets above 0.`);
+  }
   if (problems.length > 0) throw new TypeError(`tokenwait: ${problems.join(' ')}`);
+}
+
+/** A misspelt condition would make the rule apply to every request. */
+function hasValidConditions({
+  model = '',
+  tenant = '',
+  promptTokensOver = 0,
+  target: _,
+  ...others
+}: TargetRule): boolean {
+  return (
+    typeof model === 'string' && typeof tenant === 'string' && promptTokensOver >= 0 && Object.keys(others).length === 0
+  );
 }

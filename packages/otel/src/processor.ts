@@ -123,7 +123,7 @@ export class TokenwaitSpanProcessor {
     return this.#pipeline.shutdown();
   }
 
-  #observe(span: Span | undefined, { path, tenant, ownsSpan = false }: ObserveOptions): Observation {
+  #observe(span: Span | undefined, { path, tenant, requestId, ownsSpan = false }: ObserveOptions): Observation {
     const context = span?.spanContext() ?? INVALID_SPAN_CONTEXT;
     const recording = span?.isRecording() && isSampled(context);
     const data = recording ? this.#started.get(context) : undefined;
@@ -132,7 +132,8 @@ export class TokenwaitSpanProcessor {
       this.#pipeline.status('provider', { ok: false, message });
     }
     const id = requestIdOf(context, (key) => this.#pipeline.knows(key));
-    const observation = this.#wire.observe({ route: inferenceRoute('POST', path) ?? OTHER_ROUTE, tenant, ...id });
+    const route = inferenceRoute('POST', path) ?? OTHER_ROUTE;
+    const observation = this.#wire.observe({ route, tenant, requestId, ...id });
     this.#spans.add(id, { span, data, ownsSpan, observation });
     return observation;
   }

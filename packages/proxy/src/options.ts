@@ -29,6 +29,8 @@ export interface ProxyOptions {
   injectUsage: boolean;
   /** In lower case. */
   tenantHeader?: string;
+  /** The response header, in lower case, that tells a client its request's trace id. */
+  traceIdHeader?: string;
   /** Served at `/` of the admin port. */
   pageHtml?: string;
   /** Lets whole chunks skip undici's parser, if a check at start-up shows that this works. */

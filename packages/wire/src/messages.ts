@@ -11,6 +11,8 @@ export type Ending =
 export interface RequestStarted extends RequestId {
   route: Route;
   tenant?: string;
+  /** From `X-Request-Id`. */
+  requestId?: string;
   /** The caller's span, from `traceparent` and `tracestate`. Only the proxy needs it, since it has no SDK span. */
   parent?: { spanId: string; traceFlags: number; traceState?: string };
 }

@@ -24,7 +24,10 @@ export function findRequests(rows: readonly RequestRow[], id: string): RequestRo
   const isNamed = (own: string): boolean =>
     [own, own.replace(/^(cmpl-.+)-\d+$/, '$1')].some((each) => each === id || each.replace(/^(chat)?cmpl-/, '') === id);
   return rows
-    .filter((row) => row.traceId === traceId || (row.responseId !== undefined && isNamed(row.responseId)))
+    .filter(
+      (row) =>
+        row.traceId === traceId || row.requestId === id || (row.responseId !== undefined && isNamed(row.responseId)),
+    )
     .sort((a, b) => a.startMs - b.startMs);
 }
 
@@ -78,7 +81,7 @@ export function traceLines(row: RequestRow): Line[] {
   const known = Object.entries(facts).filter((fact): fact is [string, string] => Boolean(fact[1]));
   return [
     bold(`${wait}, ${seconds(row.duration)} in all (${row.outcome})`),
-    `  ${listed(`trace ${row.traceId}`, row.responseId, formatTime(row.startMs))}`,
+    `  ${listed(`trace ${row.traceId}`, row.responseId, row.requestId && `request id ${row.requestId}`, formatTime(row.startMs))}`,
     `  ${listed(row.model, row.tenant && `for ${row.tenant}`, row.replica && `on ${row.replica}`)}`,
     '',
     ...waterfall(bars),

@@ -19,7 +19,7 @@ test('by default it listens on loopback, and no limit cuts a generation of 310 s
   expect(read({})).toMatchObject({
     host: '127.0.0.1',
     adminHost: '127.0.0.1',
-    ttftTarget: [{ seconds: 0.5 }],
+    ttftTarget: [{ target: 0.5 }],
     headersTimeout: 3_600_000,
     idleTimeout: 1_800_000,
     drainTimeout: 600_000,

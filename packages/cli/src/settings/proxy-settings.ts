@@ -2,19 +2,26 @@ import { DEFAULTS, type TrackerSettings } from '@tokenwait/core';
 import { isPlainPath } from '@tokenwait/proxy';
 import { parseGpuSelector } from '@tokenwait/signals';
 import type { Table, Values } from './table.ts';
+import { targetRule } from './target-rule.ts';
 import * as value from './values.ts';
 
 const LIST = /[\s,]+/;
 
-function ttftTarget(text: string): { model?: string; seconds: number } {
-  const split = text.lastIndexOf('=');
-  const model = text.slice(0, Math.max(0, split)).trim() || undefined;
-  return { model, seconds: value.milliseconds(text.slice(split + 1).trim()) / 1000 };
+function headerName(text: string, example: string): string {
+  const name = text.toLowerCase().replace(/:$/, '');
+  if (/^[\w.-]{1,256}$/.test(name)) return name;
+  throw new Error(`is not a header's name. Try ${example}.`);
+}
+
+function traceIdHeader(text: string): string {
+  const name = headerName(text, 'x-trace-id');
+  if (!/^(content-|transfer-encoding$|connection$|keep-alive$|trailer$|upgrade$|location$|cache-control$)/.test(name))
+    return name;
+  throw new Error('has a meaning in HTTP, so replacing it would break replies. Try x-trace-id.');
 }
 
 function tenantHeader(text: string): string {
-  const name = text.toLowerCase().replace(/:$/, '');
-  if (!/^[\w.-]{1,256}$/.test(name)) throw new Error("is not a header's name. Try x-tenant.");
+  const name = headerName(text, 'x-tenant');
   if (/authorization|cookie|api-?_?key|token|secret/.test(name)) {
     throw new Error('holds a credential, which must not reach a span. Choose a header that holds a name.');
   }
@@ -139,17 +146,19 @@ export const PROXY_SETTINGS = {
     doc: 'Export this share of ordinary requests. Slow, failed and abandoned ones, and their blockers, are all kept.',
   },
   ttftTarget: {
-    takes: '[MODEL=]DURATION',
-    parse: ttftTarget,
+    takes: '[SELECTOR=]DURATION',
+    parse: targetRule((text) => value.milliseconds(text) / 1000),
     separator: /,/,
     default: `${DEFAULTS.ttftTarget * 1000}ms`,
-    doc: 'A request over this is slow. Repeat it with a name for a model that has its own, as in `big-model=2s`.',
+    doc: 'A request over this is slow. Repeat it by model, tenant or prompt tokens: `big-model=2s`, `tenant:batch=60s`, `"tenant:chat+prompt>8k=3s"`.',
   },
   decodeTarget: {
-    takes: 'RATE',
-    parse: value.positiveNumber,
+    takes: '[SELECTOR=]RATE',
+    parse: targetRule(value.positiveNumber),
+    // `2,5` may have a decimal comma, so it is refused, and not read as two targets.
+    separator: /,(?!\d+(?:,|$))/,
     default: String(DEFAULTS.decodeTarget),
-    doc: 'Decoding at fewer tokens a second is slow.',
+    doc: 'Decoding at fewer tokens a second is slow. It takes the same selectors, as in `tenant:batch=2`.',
   },
   stuckAfter: {
     takes: 'DURATION',
@@ -166,6 +175,11 @@ export const PROXY_SETTINGS = {
     parse: value.onOff,
     default: 'false',
     doc: 'Leave out the id of, and the link to, a blocker that belongs to another tenant.',
+  },
+  traceIdHeader: {
+    takes: 'NAME',
+    parse: traceIdHeader,
+    doc: 'Return the trace id of each inference request in this response header, as in `x-trace-id`.',
   },
   traceUrl: {
     takes: 'URL',
@@ -225,10 +239,5 @@ export const PROXY_SETTINGS = {
 export type ProxySettings = Values<typeof PROXY_SETTINGS>;
 
 export function targetsOf(settings: Pick<ProxySettings, 'ttftTarget' | 'decodeTarget'>): TrackerSettings {
-  const { ttftTarget: targets, decodeTarget } = settings;
-  return {
-    ttftTarget: targets.findLast(({ model }) => model === undefined)?.seconds,
-    ttftTargetByModel: new Map(targets.flatMap(({ model, seconds }) => (model ? [[model, seconds]] : []))),
-    decodeTarget,
-  };
+  return { ttftTargetRules: settings.ttftTarget, decodeTargetRules: settings.decodeTarget };
 }

@@ -38,17 +38,19 @@ export class RequestDecoder {
   #reply: ReplyReader | undefined;
   #stalledAt = 0;
 
-  constructor(context: DecodeContext, { traceId, spanId, route, tenant }: RequestStarted, startedAt: number) {
+  constructor(context: DecodeContext, started: RequestStarted, startedAt: number) {
+    const { traceId, spanId, route, tenant, requestId } = started;
     this.key = keyOf({ traceId, spanId });
     this.#context = context;
     this.#route = route;
     const generates = route.dialect !== undefined;
     this.#request = { traceId, spanId, startedAt, generates, streamed: false, tenant: asName(tenant) };
-    this.#attributes = {
+    this.#attributes = known({
       'gen_ai.operation.name': route.operation,
       'gen_ai.provider.name': 'vllm',
       'http.route': route.path,
-    };
+      'tokenwait.request_id': asName(requestId),
+    });
   }
 
   read(message: WireMessage): void {
@@ -76,6 +78,9 @@ export class RequestDecoder {
     const [body, request, { dialect }] = [this.#arrivingBody ?? new JsonBody(), this.#request, this.#route];
     this.#arrivingBody = undefined;
     const attributes = known(describeBody(body), this.#attributes);
+    // vLLM prefers the header too. See `_base_request_id` in its serving classes.
+    if (!attributes['tokenwait.request_id'])
+      known({ 'tokenwait.request_id': asName(body.get('request_id')) }, attributes);
     request.model = attributes['gen_ai.request.model'];
     if (!dialect || body.start === undefined) return;
     this.#body = body;

@@ -1,6 +1,6 @@
 import { maxHeaderSize, type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Ending } from '@tokenwait/wire';
-import { headOf } from './headers.ts';
+import { headOf, nextHop } from './headers.ts';
 
 type Failure = Extract<Ending, { errorType: string }>;
 
@@ -71,9 +71,9 @@ export function rawError(code: ErrorCode): string {
   return headOf(`HTTP/1.1 ${status} ${STATUS_CODES[status]}`, [...headers, 'connection', 'close']) + body;
 }
 
-export function sendError(response: ServerResponse, code: ErrorCode): void {
+export function sendError(response: ServerResponse, code: ErrorCode, ownHeaders: Record<string, string>): void {
   const { status, headers, body } = replyOf(code);
-  response.writeHead(status, STATUS_CODES[status], headers).write(body);
+  response.writeHead(status, STATUS_CODES[status], nextHop(headers, ownHeaders)).write(body);
   // Ending can close the connection, and that would reset a client that sends its whole body before it reads.
   if (response.req.complete) response.end();
   else response.req.once('end', () => response.end());

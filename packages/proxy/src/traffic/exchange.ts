@@ -70,7 +70,12 @@ export class Exchange {
     this.#finish(endingOf(code, this.#relay !== undefined));
     if (this.#relay) this.#relay.breakOff();
     else if (this.#tunnelled || this.#response.headersSent) this.#request.socket.destroy();
-    else sendError(this.#response, code);
+    else sendError(this.#response, code, this.#ownReplyHeaders());
+  }
+
+  #ownReplyHeaders(): Record<string, string> {
+    const { traceIdHeader } = this.#context.options;
+    return traceIdHeader && this.#traced ? { [traceIdHeader]: this.#traced.traceId } : {};
   }
 
   #sendWhole(body: JsonBody): void {
@@ -100,8 +105,14 @@ export class Exchange {
         onSent: () => observation?.sent(),
         onHead: (head) => {
           this.#upload.release();
-          const { idleTimeoutMs } = options;
-          this.#relay = new Relay(this.#response, head, { observation, askedForUsage, idleTimeoutMs, onFailure });
+          const [{ idleTimeoutMs }, ownHeaders] = [options, this.#ownReplyHeaders()];
+          this.#relay = new Relay(this.#response, head, {
+            observation,
+            askedForUsage,
+            idleTimeoutMs,
+            ownHeaders,
+            onFailure,
+          });
           return this.#relay;
         },
         onUpgrade: (replyHeaders, socket) => this.#tunnel(replyHeaders, socket),

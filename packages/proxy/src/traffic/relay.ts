@@ -12,6 +12,8 @@ export interface RelayOptions {
   observation: Observation | undefined;
   askedForUsage: boolean;
   idleTimeoutMs: number;
+  /** Added to the upstream's. */
+  ownHeaders: Record<string, string>;
   onFailure(code: ErrorCode): void;
 }
 
@@ -52,7 +54,7 @@ export class Relay implements ChunkTaker {
     inflater?.on('drain', () => head.flow.resume());
     inflater?.on('error', () => options.onFailure('upstream_failed'));
 
-    const changes: Record<string, string | undefined> = {};
+    const changes: Record<string, string | undefined> = { ...options.ownHeaders };
     if (hides && readable) changes['content-length'] = undefined;
     if (inflater) changes['content-encoding'] = undefined;
     if (streamed) {

@@ -5,6 +5,7 @@ import { W3CTraceContextPropagator } from '@opentelemetry/core';
 import type { Observation, Route, Wire } from '@tokenwait/wire';
 
 export interface Traced {
+  traceId: string;
   observation: Observation;
   /** What changes in the headers that go upstream. */
   headers: Record<string, string | undefined>;
@@ -28,7 +29,8 @@ export function traceRequest(wire: Wire, request: IncomingMessage, route: Route,
   // Without a valid parent it means nothing: https://www.w3.org/TR/trace-context/#no-traceparent-received
   if (!caller) headers.tracestate = undefined;
   if (route.dialect) headers['accept-encoding'] = 'identity';
-  return { observation: wire.observe({ traceId, spanId, route, tenant, parent }), headers };
+  const requestId = request.headers['x-request-id']?.toString();
+  return { traceId, observation: wire.observe({ traceId, spanId, route, tenant, requestId, parent }), headers };
 }
 
 /** A call for random bytes costs the same for one id as for hundreds. */

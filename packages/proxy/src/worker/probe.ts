@@ -4,8 +4,12 @@ import { asObject, type Json, parseJson } from '@tokenwait/wire';
 
 const LIMITS = { timeoutMs: 5000, maxMebibytes: 1 };
 
-/** Asks a server what it is, for the start-up message, and learns its models. Nothing else depends on the answer. */
-export async function probe(replica: Replica, ca: string | undefined, signal: AbortSignal): Promise<string> {
+/** Asks a server what it is, for the start-up messages, and learns its models. */
+export async function probe(
+  replica: Replica,
+  ca: string | undefined,
+  signal: AbortSignal,
+): Promise<{ description: string; listedModels: boolean }> {
   const get = async (path: string): Promise<Json | undefined> => {
     const url = new URL(replica.url.origin + replica.url.pathname.replace(/\/$/, '') + path);
     const { text } = await httpGet(url, { subject: 'The upstream', ca, signal, ...LIMITS });
@@ -19,8 +23,9 @@ export async function probe(replica: Replica, ca: string | undefined, signal: Ab
       .filter((id) => typeof id === 'string');
     for (const model of models) replica.addModel(model);
     const server = typeof version === 'string' ? `vLLM ${version.slice(0, 40)}` : 'answers, but gives no vLLM version';
-    return models.length > 0 ? `${server}, serving ${models.slice(0, 5).join(', ').slice(0, 300)}` : server;
+    const serving = models.length > 0 ? `, serving ${models.slice(0, 5).join(', ').slice(0, 300)}` : '';
+    return { description: server + serving, listedModels: models.length > 0 };
   } catch {
-    return 'does not answer yet. Requests get 502 until it does.';
+    return { description: 'does not answer yet. Requests get 502 until it does.', listedModels: false };
   }
 }

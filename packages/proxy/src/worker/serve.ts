@@ -1,5 +1,5 @@
 import type { MessagePort } from 'node:worker_threads';
-import type { RequestRow } from '@tokenwait/core';
+import { type RequestRow, targetRulesOf } from '@tokenwait/core';
 import { Pipeline, type PipelineOptions, type ReplicaOptions } from '@tokenwait/pipeline';
 import { readBatch } from '../link/batch.ts';
 import type { FromWorker, Questions, ToWorker, WorkerStatus } from '../link/protocol.ts';
@@ -9,6 +9,7 @@ import { receiveOtlp } from './otlp-receiver.ts';
 import { probe } from './probe.ts';
 import { RowRing } from './row-ring.ts';
 import { serverSpans } from './server-spans.ts';
+import { TargetCheck } from './target-check.ts';
 
 export interface WorkerOptions {
   upstreams: ReplicaOptions[];
@@ -31,6 +32,8 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
   const rows = new RowRing();
   const metrics = new Metrics(telemetry);
   const probing = new AbortController();
+  const logUnlessStopping = (line: string): void => void (probing.signal.aborted || log(line));
+  const targetCheck = new TargetCheck(targetRulesOf(telemetry), logUnlessStopping);
   let clockOffsetSeconds = 0;
 
   const pipeline = new Pipeline(
@@ -41,6 +44,7 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
       onNotice: (notice) => advice.onNotice(notice),
       onRequest(finished) {
         advice.onReport(finished.report);
+        targetCheck.onReport(finished.report);
         rows.add(finished.row);
         metrics.onReport(finished);
         telemetry.onRequest?.(finished);
@@ -66,13 +70,16 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
     begin(adminUrl, offsetSeconds) {
       clockOffsetSeconds = offsetSeconds;
       advice.atStart(adminUrl);
-      for (const upstream of options.upstreams) {
+      const probes = options.upstreams.map((upstream) => {
         const replica = pipeline.replicas.add(upstream);
         metrics.addReplica(replica.name);
-        void probe(replica, upstream.ca, probing.signal).then((found) => {
-          if (!probing.signal.aborted) log(`${replica.name}: ${found}`);
+        const ask = () => probe(replica, upstream.ca, probing.signal);
+        return ask().then(({ description, listedModels }) => {
+          logUnlessStopping(`${replica.name}: ${description}`);
+          return { replica, listedModels, ask };
         });
-      }
+      });
+      void Promise.all(probes).then((servers) => targetCheck.afterProbes(servers));
     },
     status,
     metrics: (at, accept, proxyStatus) => metrics.render(accept, proxyStatus, pipeline.waiting(at, 1)),

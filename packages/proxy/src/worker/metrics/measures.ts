@@ -8,6 +8,8 @@ import {
   type RequestRecord,
   type SpanAttributes,
   secondsPerToken,
+  TARGET_RESULTS,
+  targetResultOf,
   type WaitingRequest,
 } from '@tokenwait/core';
 import type { Finished } from '@tokenwait/pipeline';
@@ -75,6 +77,10 @@ export function measureVerdict({ row, attributes }: Finished, put: Put): void {
   const slow = row.slow ? 'true' : 'false';
   for (const cause of PARTS) put('tokenwait_wait_seconds_total', { replica, cause, slow }, row.wait[cause]);
   if (row.slow && row.cause) put('tokenwait_slow_requests_total', { replica, cause: row.cause }, 1);
+  // A tenant's first request starts all of its series, so that `rate` sees its first miss.
+  const own = targetResultOf(row);
+  for (const result of own ? TARGET_RESULTS : [])
+    put('tokenwait_target_requests_total', { replica, tenant: row.tenant ?? '', result }, Number(result === own));
 }
 
 function sourceOf(phase: PhaseName, row: Finished['row'], attributes: Finished['attributes']): string {
@@ -86,6 +92,7 @@ function sourceOf(phase: PhaseName, row: Finished['row'], attributes: Finished['
 export function startAtZero(replica: string, put: Put): void {
   for (const outcome of OUTCOMES) put('tokenwait_requests_total', { replica, outcome }, 0);
   for (const cause of CAUSES) put('tokenwait_slow_requests_total', { replica, cause }, 0);
+  for (const result of TARGET_RESULTS) put('tokenwait_target_requests_total', { replica, tenant: '', result }, 0);
   for (const flag of ['true', 'false']) {
     put('tokenwait_ttft_seconds', { replica, first_token: flag }, 0);
     for (const cause of PARTS) put('tokenwait_wait_seconds_total', { replica, cause, slow: flag }, 0);

@@ -18,6 +18,9 @@ export const LABELS = {
   cause: 'A [cause](verdicts.md). Seconds of wait also have `baseline`.',
   slow: "`true` where the request's TTFT, or its lower bound, was over the target.",
   outcome: '`ok`, `client_closed`, `upstream_error`, `truncated`, `timeout` or `rejected`.',
+  tenant:
+    'The value of `--tenant-header`, or empty. Each metric keeps the first 128, and counts later ones as `_OTHER`.',
+  result: '`met` where a request met all of its targets, or else the first of `failed`, `slow_ttft` and `slow_decode`.',
   exporter: '`otlp`, or `record` for the file.',
 };
 export type Label = keyof typeof LABELS;
@@ -53,6 +56,11 @@ export const METRICS = {
   ],
   tokenwait_wait_seconds_total: ['counter', ['replica', 'cause', 'slow'], 'Seconds of TTFT put down to each cause.'],
   tokenwait_slow_requests_total: ['counter', ['replica', 'cause'], 'Requests over the TTFT target, by verdict.'],
+  tokenwait_target_requests_total: [
+    'counter',
+    ['replica', 'tenant', 'result'],
+    'Requests by whether they met their targets. The share that did is the goodput.',
+  ],
   tokenwait_requests_total: ['counter', ['replica', 'outcome'], 'Inference requests that have ended.'],
   tokenwait_input_tokens_total: ['counter', BY_MODEL, 'Prompt tokens, cached ones included.'],
   tokenwait_cached_tokens_total: ['counter', BY_MODEL, 'Prompt tokens from the prefix cache, where vLLM reports them.'],

@@ -16,7 +16,7 @@ interface Props {
 /** As many as fit without scrolling. */
 const FIRST_ROWS = 10;
 const MORE_ROWS = 40;
-const SEARCHED = ['traceId', 'responseId', 'tenant', 'model', 'replica', 'outcome'] as const;
+const SEARCHED = ['traceId', 'requestId', 'responseId', 'tenant', 'model', 'replica', 'outcome'] as const;
 
 export function RequestList({ rows, title, picked, onPick }: Props): JSX.Element {
   const [[query, setQuery], [limit, setLimit]] = [useState(''), useState(FIRST_ROWS)];

@@ -88,6 +88,7 @@ function factsOf(row: RequestRow): [string, string | undefined][] {
     ['At worst', joined(running, waiting, kv && `KV ${kv}`, busy && `GPU ${busy}`, throttled)],
     ['Confidence', row.slow ? say(row.confidence, (score) => `${score.toFixed(2)} of 1`) : undefined],
     ['Stands for', row.weight === 1 ? undefined : counted(row.weight, 'requests, by sampling')],
+    ['Request id', row.requestId],
     ['vLLM id', row.responseId],
   ];
 }
