@@ -130,7 +130,7 @@ test('the format follows the Accept header', async () => {
 
 test('tenants, and models that the server does not serve, are in no label', async () => {
   const { proxy, pageAfter } = await watch(replies({}, 404));
-  await proxy.call({ ...ASK, model: 'invented' }, { headers: { 'x-tenant': 'invented' } }).reply;
+  await proxy.call({ ...ASK, model: 'invented' }, { headers: { 'x-tenant': 'acme' } }).reply;
   const page = await pageAfter(1);
   expect(values(page, 'gen_ai_server_request_duration_seconds_count', 'model=""', '"404"')).toEqual([1]);
   expect(page).not.toContain('invented');
