@@ -10,12 +10,18 @@ export interface EngineTiming {
 
 /** How much of a prompt had been served before, in bytes of its text. Each count includes the one above it. */
 export interface PromptReuse {
+  /** Numbers the prompts that one process has hashed. */
+  serial?: number;
   /** The longest prefix that this replica served. */
   prefixHere: number;
   /** When that prefix was last served. */
   servedAt?: number;
   /** The longest prefix that any replica served. */
   prefixAnywhere: number;
+  /** The `serial` of the last prompt that had that prefix. */
+  follows?: number;
+  /** With data parallelism: the longest prefix that this request's own rank served, where that is known. */
+  prefixOnRank?: number;
   /** Served at any position. */
   seen: number;
   /** Where the prompt parts from those before it. Message -1 is what precedes the messages: tools, instructions. */
@@ -42,7 +48,7 @@ export interface RequestStart extends RequestId {
   startedAt: number;
   sentAt?: number;
   replica?: string;
-  /** The data-parallel rank within the replica, where the request names one. With `replica`, it identifies the engine. */
+  /** The data-parallel rank within the replica, where it is known. With `replica`, it identifies the engine. */
   rank?: number;
   /** Under disaggregated prefill, which of the request's two legs this is. Absent where one engine does it all. */
   leg?: 'prefill' | 'decode';

@@ -9,12 +9,15 @@ export interface SchedulerSample {
   kvCacheUsage?: number;
   preemptionsTotal?: number;
   generationTokensTotal?: number;
+  /** With data parallelism: the prompt tokens of all requests that have had a first token, and of all that have finished. */
+  prefilledTokensTotal?: number;
+  finishedPromptTokensTotal?: number;
   /** Of those that wait: the requests whose KV blocks are on their way, and those whose blocks have arrived. */
   kvLoading?: number;
   kvLoaded?: number;
   /** Prompt tokens whose KV blocks came through a connector, counted as each load is planned. */
   loadedTokensTotal?: number;
-  /** How many data-parallel engines the server has, and which of them this is. */
+  /** How many data-parallel engines the server has, and this one's rank. A lone engine has a rank only if that is not 0. */
   engines?: number;
   rank?: number;
   kvCacheTokens?: number;

@@ -13,6 +13,11 @@ export const ALIASES = {
   generationTokensTotal: ['generation_tokens_total'],
 } as const;
 
+/** Read only where there are several engines, to find which of them ran a request. */
+const RANK_COUNTERS = {
+  prefilledTokensTotal: 'prompt_tokens_total',
+  finishedPromptTokensTotal: 'request_prompt_tokens_sum',
+};
 const CACHE_CONFIG = 'cache_config_info';
 /** vLLM has this series only with speculative decoding. */
 const DRAFTS = 'spec_decode_num_drafts_total';
@@ -21,6 +26,7 @@ const KV_LOADS = 'num_requests_kv_fetch_by_stage';
 const LOADED_TOKENS = 'external_prefix_cache_hits_total';
 export const SCHEDULER_SERIES: readonly string[] = [
   ...Object.values(ALIASES).flat(),
+  ...Object.values(RANK_COUNTERS),
   CACHE_CONFIG,
   DRAFTS,
   KV_LOADS,
@@ -47,6 +53,8 @@ export function readSchedulerPage(text: string): SchedulerValues[] {
       kvCacheUsage: upTo(1, firstOf(engine, ALIASES.kvCacheUsage)),
       preemptionsTotal: count(ALIASES.preemptionsTotal),
       generationTokensTotal: count(ALIASES.generationTokensTotal),
+      prefilledTokensTotal: engines.length > 1 ? count([RANK_COUNTERS.prefilledTokensTotal]) : undefined,
+      finishedPromptTokensTotal: engines.length > 1 ? count([RANK_COUNTERS.finishedPromptTokensTotal]) : undefined,
       kvLoading: loadsAt('in_progress'),
       kvLoaded: loadsAt('completed_waiting'),
       loadedTokensTotal: count([LOADED_TOKENS]),
@@ -59,11 +67,11 @@ export function readSchedulerPage(text: string): SchedulerValues[] {
     prefixCaching: parseBoolean(configs[0]?.get('enable_prefix_caching')),
     speculative: rows.some((row) => row.name === DRAFTS) || undefined,
   };
-  // The `engine` label is the data-parallel rank.
-  const rankOf = (index: number): number | undefined =>
-    engines.length > 1
-      ? upTo(Number.MAX_SAFE_INTEGER, parseNumber(engines[index]?.[0]?.labels.get('engine')))
-      : undefined;
+  // The `engine` label is the data-parallel rank. A server without data parallelism has the label 0 as well.
+  const rankOf = (index: number): number | undefined => {
+    const rank = upTo(Number.MAX_SAFE_INTEGER, parseNumber(engines[index]?.[0]?.labels.get('engine')));
+    return engines.length > 1 ? rank : rank || undefined;
+  };
   return values.map((each, index) => withoutUnknowns({ ...each, ...shared, rank: rankOf(index) }));
 }
 

@@ -5,6 +5,10 @@ from importlib import import_module
 from ..deployment import Deployment
 
 NAMES = [
+    "dense_ranks",
+    "named_ranks",
+    "moe_ranks",
+    "moe_ports",
     "disaggregated",
     "offload",
     "waits",

@@ -38,6 +38,7 @@ test('a prompt that goes on from an earlier one counts all of that as served her
       const system = prose(seed, 2 * half);
       const index = served([system]);
       expect(index.lookUp(chunksOf(index, [system, prose(seed + 1, 600)]), 0)).toEqual({
+        serial: 1,
         prefixHere: 2 * half,
         servedAt: 7,
         prefixAnywhere: 2 * half,
@@ -53,7 +54,12 @@ test('a prompt that other replicas served counts as served, but not here', () =>
   const prompt = [prose(1, 4000)];
   const index = served(prompt, 31);
   index.remember(chunksOf(index, prompt), 1, 7);
-  expect(index.lookUp(chunksOf(index, prompt), 0)).toEqual({ prefixHere: 0, prefixAnywhere: 4000, seen: 4000 });
+  expect(index.lookUp(chunksOf(index, prompt), 0)).toEqual({
+    serial: 1,
+    prefixHere: 0,
+    prefixAnywhere: 4000,
+    seen: 4000,
+  });
   expect([1, 31].map((replica) => index.lookUp(chunksOf(index, prompt), replica).prefixHere)).toEqual([4000, 4000]);
 });
 
@@ -91,7 +97,13 @@ test('neither another scope nor another prompt matches at all', () => {
   fc.assert(
     fc.property(fc.nat(), fc.string({ minLength: 1 }), (seed, scope) => {
       const index = served([prose(seed, 4000)]);
-      const nothing = { prefixHere: 0, prefixAnywhere: 0, seen: 0, partsAt: { message: 0, offset: 0 } };
+      const nothing = {
+        serial: expect.any(Number),
+        prefixHere: 0,
+        prefixAnywhere: 0,
+        seen: 0,
+        partsAt: { message: 0, offset: 0 },
+      };
       expect(index.lookUp(chunksOf(index, [prose(seed, 4000)], scope), 0)).toEqual(nothing);
       expect(index.lookUp(chunksOf(index, [prose(seed + 1, 4000)]), 0)).toEqual(nothing);
     }),

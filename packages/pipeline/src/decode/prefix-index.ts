@@ -33,7 +33,7 @@ const MAX_HASHED_BYTES = 1024 * 1024;
 const SLOTS = 1 << 20;
 
 /**
- * Remembers which prompts were served, in 14 MiB at most and without their text. A new hash overwrites an old one's slot.
+ * Remembers which prompts were served, in 18 MiB at most and without their text. A new hash overwrites an old one's slot.
  * The key is random for each index, and no hash leaves it.
  *
  * It uses content-defined chunking, with a Gear rolling hash: the bytes themselves say where a chunk ends, so an edit
@@ -49,6 +49,10 @@ export class PrefixIndex {
   readonly #replicas = new Int32Array(SLOTS);
   /** For each prefix, when it was last served. Seconds on the wire's clock, which after a year of uptime are still good to 2 s. */
   readonly #servedAt = new Float32Array(SLOTS);
+  /** For each prefix, the serial number of the last prompt that had it. A prompt gets its number as it is looked up. */
+  readonly #lastSerials = new Int32Array(SLOTS);
+  readonly #serials = new WeakMap<Chunks, number>();
+  #serial = 0;
 
   /** Prompts with different `scope` share no hash. */
   chunk(body: JsonBody, { strings }: PromptText, scope: string): Chunks {
@@ -82,7 +86,9 @@ export class PrefixIndex {
   }
 
   lookUp(chunks: Chunks, replica: number): PromptReuse {
-    const reuse: PromptReuse = { prefixHere: 0, prefixAnywhere: 0, seen: 0 };
+    this.#serial = (this.#serial + 1) | 0;
+    this.#serials.set(chunks, this.#serial);
+    const reuse: PromptReuse = { serial: this.#serial, prefixHere: 0, prefixAnywhere: 0, seen: 0 };
     let bytes = 0;
     for (let at = 0; at < chunks.length; at += FIELDS) {
       const size = chunks[at + BYTES] as number;
@@ -92,6 +98,7 @@ export class PrefixIndex {
         // A match vouches for all before it, even where those slots have been overwritten.
         reuse.seen = reuse.prefixAnywhere = bytes;
         reuse.partsAt = undefined;
+        reuse.follows = this.#lastSerials[slot] || undefined;
         if (this.#servedBy(slot) & (1 << replica)) [reuse.prefixHere, reuse.servedAt] = [bytes, this.#servedAt[slot]];
         continue;
       }
@@ -102,6 +109,7 @@ export class PrefixIndex {
   }
 
   remember(chunks: Chunks, replica: number, servedAt: number): void {
+    const serial = this.#serials.get(chunks) ?? 0;
     for (let at = 0; at < chunks.length; at += FIELDS) {
       const slot = slotOf(chunks, at + PREFIX);
       const tag = tagOf(chunks, at + PREFIX);
@@ -109,6 +117,7 @@ export class PrefixIndex {
       if (replicas !== this.#servedBy(slot)) this.#replicas[slot] = replicas ^ 1;
       this.#prefixes[slot] = tag;
       this.#servedAt[slot] = servedAt;
+      this.#lastSerials[slot] = serial;
       this.#contents[slotOf(chunks, at + CONTENT)] = tagOf(chunks, at + CONTENT) >> 16;
     }
   }
