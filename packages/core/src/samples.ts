@@ -6,6 +6,11 @@ export interface SchedulerSample {
   at: number;
   running?: number;
   waiting?: number;
+  /**
+   * Of those that wait: the requests that the scheduler has skipped, as for an adapter or a grammar. One stays counted
+   * until it is admitted, even if it now lacks only a slot, and one with a grammar is counted from its arrival.
+   */
+  deferred?: number;
   kvCacheUsage?: number;
   preemptionsTotal?: number;
   generationTokensTotal?: number;
@@ -24,6 +29,14 @@ export interface SchedulerSample {
   prefixCaching?: boolean;
   /** Set where the engine runs speculative decoding, so that a step can give a sequence several tokens. */
   speculative?: boolean;
+  /** The steps of single sequences that had draft tokens, those tokens, and the ones that were accepted. */
+  draftsTotal?: number;
+  draftTokensTotal?: number;
+  acceptedTokensTotal?: number;
+  /** How many LoRA adapters can run at once (--max-loras). */
+  adapterSlots?: number;
+  /** Set while the engine is in sleep mode. */
+  asleep?: boolean;
   /**
    * Set where the sample was worked out from vLLM's spans, which show what no gauge does: how many requests are past their
    * first token, and whether requests have been queued for several steps with no prefill running.
@@ -51,7 +64,9 @@ export function sumOverEngines(samples: readonly SchedulerSample[]): SchedulerSa
   const first = samples[0] as SchedulerSample;
   if (samples.length === 1) return first;
   // Unknown if any part is: a counter summed over some of the engines would seem to fall, and then to leap.
-  const total = (name: 'running' | 'waiting' | (`${string}Total` & keyof SchedulerSample)): number | undefined =>
+  const total = (
+    name: 'running' | 'waiting' | 'deferred' | (`${string}Total` & keyof SchedulerSample),
+  ): number | undefined =>
     samples.every((sample) => sample[name] !== undefined) ? sum(samples.map((sample) => sample[name] ?? 0)) : undefined;
   return {
     at: first.at,
@@ -65,6 +80,11 @@ export function sumOverEngines(samples: readonly SchedulerSample[]): SchedulerSa
     kvCacheTokens: lowest(samples.map((sample) => sample.kvCacheTokens)),
     prefixCaching: first.prefixCaching,
     speculative: first.speculative,
+    deferred: total('deferred'),
+    draftsTotal: total('draftsTotal'),
+    draftTokensTotal: total('draftTokensTotal'),
+    acceptedTokensTotal: total('acceptedTokensTotal'),
+    asleep: first.asleep,
   };
 }
 

@@ -1,4 +1,4 @@
-import type { GpuSelector } from '@tokenwait/signals';
+import type { EngineConfig, GpuSelector } from '@tokenwait/signals';
 
 export interface ReplicaOptions {
   /** By default its host and port. */
@@ -23,7 +23,11 @@ export class Replica {
   readonly index: number;
   /** @internal Its `/metrics` has vLLM's series. */
   isVllm = false;
+  /** @internal */
+  config: EngineConfig = {};
   readonly #models = new Set<string>();
+  /** The base model's other `--served-model-name`s. */
+  readonly #aliases = new Set<string>();
 
   /** @internal */
   constructor(name: string, url: URL, index: number) {
@@ -41,6 +45,18 @@ export class Replica {
   /** Lets span names take this model before a request for it has succeeded. */
   addModel(model: string): void {
     if (this.#models.size < MAX_MODELS) this.#models.add(model);
+  }
+
+  /** @internal vLLM answers under an adapter's own name, but under the first name of the base model. */
+  answeredAs(requested: string, answered: string): void {
+    if (answered === requested) this.#aliases.delete(requested);
+    else if (this.#aliases.size < MAX_MODELS) this.#aliases.add(requested);
+  }
+
+  /** @internal The LoRA adapter that a request for this model uses, if the server has adapters. */
+  adapterOf(model: string | undefined): string | undefined {
+    const { baseModel = model } = this.config;
+    return model === undefined || model === baseModel || this.#aliases.has(model) ? undefined : model;
   }
 
   /** @internal Span names take only such models, so that clients cannot invent names without bound. */

@@ -54,6 +54,9 @@ export class Replicas {
           ...{ url, headers, ca, intervalMs, now },
           onStatus: (status) => onStatus(`${name} scheduler`, status),
           onTimeout: () => this.samples.push({ type: 'unresponsive', replica: name, at: now() }),
+          onConfig: (config) => {
+            replica.config = config;
+          },
           onSample: (sample) => {
             replica.isVllm = true;
             this.samples.push({ type: 'scheduler', replica: name, sample });

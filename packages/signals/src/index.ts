@@ -1,3 +1,4 @@
+export type { EngineConfig } from './engine-config.ts';
 export { readGpuPage } from './gpu-page.ts';
 export { type GpuSelector, parseGpuSelector } from './gpu-selector.ts';
 export type { GpuReading } from './gpu-summary.ts';

@@ -19,8 +19,12 @@ const RANK_COUNTERS = {
   finishedPromptTokensTotal: 'request_prompt_tokens_sum',
 };
 const CACHE_CONFIG = 'cache_config_info';
-/** vLLM has this series only with speculative decoding. */
+const WAITING_BY_REASON = 'num_requests_waiting_by_reason';
+const SLEEP_STATE = 'engine_sleep_state';
+/** vLLM has these three series only with speculative decoding. */
 const DRAFTS = 'spec_decode_num_drafts_total';
+const DRAFT_TOKENS = 'spec_decode_num_draft_tokens_total';
+const ACCEPTED_TOKENS = 'spec_decode_num_accepted_tokens_total';
 /** Only an engine that can load KV blocks through a connector has the first, and the second stays 0 on any other. */
 const KV_LOADS = 'num_requests_kv_fetch_by_stage';
 const LOADED_TOKENS = 'external_prefix_cache_hits_total';
@@ -28,7 +32,11 @@ export const SCHEDULER_SERIES: readonly string[] = [
   ...Object.values(ALIASES).flat(),
   ...Object.values(RANK_COUNTERS),
   CACHE_CONFIG,
+  WAITING_BY_REASON,
+  SLEEP_STATE,
   DRAFTS,
+  DRAFT_TOKENS,
+  ACCEPTED_TOKENS,
   KV_LOADS,
   LOADED_TOKENS,
 ];
@@ -40,13 +48,13 @@ const pickRows = rowPicker('vllm[:_]', SCHEDULER_SERIES);
 export function readSchedulerPage(text: string): SchedulerValues[] {
   const rows = pickRows(text);
   const configs = rows.filter((row) => row.name === CACHE_CONFIG).map((row) => row.labels);
-  const readings = rows.filter((row) => row.name !== CACHE_CONFIG && row.name !== DRAFTS);
+  const readings = rows.filter((row) => row.name !== CACHE_CONFIG);
   const engines = [...groupRows(readings, (labels) => `${labels.get('engine')} ${labels.get('model_name')}`).values()];
   const values = engines.map((engine) => {
     const count = (names: readonly string[]): number | undefined =>
       upTo(Number.MAX_SAFE_INTEGER, firstOf(engine, names));
-    const loadsAt = (stage: string): number | undefined =>
-      upTo(Number.MAX_SAFE_INTEGER, engine.find((row) => row.labels.get('stage') === stage)?.value);
+    const labelled = (label: string, value: string): number | undefined =>
+      upTo(Number.MAX_SAFE_INTEGER, engine.find((row) => row.labels.get(label) === value)?.value);
     return withoutUnknowns({
       running: count(ALIASES.running),
       waiting: count(ALIASES.waiting),
@@ -55,9 +63,14 @@ export function readSchedulerPage(text: string): SchedulerValues[] {
       generationTokensTotal: count(ALIASES.generationTokensTotal),
       prefilledTokensTotal: engines.length > 1 ? count([RANK_COUNTERS.prefilledTokensTotal]) : undefined,
       finishedPromptTokensTotal: engines.length > 1 ? count([RANK_COUNTERS.finishedPromptTokensTotal]) : undefined,
-      kvLoading: loadsAt('in_progress'),
-      kvLoaded: loadsAt('completed_waiting'),
+      kvLoading: labelled('stage', 'in_progress'),
+      kvLoaded: labelled('stage', 'completed_waiting'),
       loadedTokensTotal: count([LOADED_TOKENS]),
+      deferred: labelled('reason', 'deferred'),
+      asleep: labelled('sleep_state', 'awake') === 0 || undefined,
+      draftsTotal: count([DRAFTS]),
+      draftTokensTotal: count([DRAFT_TOKENS]),
+      acceptedTokensTotal: count([ACCEPTED_TOKENS]),
     });
   });
   if (values.every((each) => Object.keys(each).length === 0)) return [];

@@ -1,4 +1,5 @@
 import type { SchedulerSample } from '@tokenwait/core';
+import { ADAPTER_SERIES, type EngineConfig, readEngineConfig } from './engine-config.ts';
 import { type Attempt, poll, type Watch } from './poll.ts';
 import { ALIASES, readSchedulerPage, SCHEDULER_SERIES, type SchedulerValues } from './scheduler-page.ts';
 import { requireOk, scrape } from './scraper.ts';
@@ -16,6 +17,8 @@ export interface SchedulerWatchOptions {
   now: () => number;
   /** Called once for each engine in a scrape. */
   onSample(sample: SchedulerSample): void;
+  /** Called before the samples of each scrape. */
+  onConfig?(config: EngineConfig): void;
   onStatus(status: SourceStatus): void;
   onTimeout?(): void;
 }
@@ -23,20 +26,39 @@ export interface SchedulerWatchOptions {
 const SUBJECT = "vLLM's /metrics";
 /** A server that ignores the filter does so until it is restarted, which is seldom. */
 const FILTER_RETRY_SECONDS = 300;
+/**
+ * vLLM never removes a row of its adapter series, which can thus grow far larger than all the others. We need only its
+ * `max_lora`, which takes a restart to change, and vLLM does not restart in less time than this.
+ */
+const ADAPTER_RETRY_SECONDS = 15;
 
 export function watchScheduler(options: SchedulerWatchOptions): Watch {
   const { url, headers, ca, intervalMs = 250, now, onSample, onStatus } = options;
-  const { filtered, full } = metricsUrls(url);
+  const { filtered, withAdapters, full } = metricsUrls(url);
   let filterFrom = Number.NEGATIVE_INFINITY;
+  let adaptersFrom = Number.NEGATIVE_INFINITY;
+  let adapterSlots: number | undefined;
+
+  /** Adds what a page says of the server's settings to its readings. */
+  function withConfig(text: string, values: SchedulerValues[], askedForAdapters: boolean): SchedulerValues[] {
+    const config = readEngineConfig(text);
+    if (askedForAdapters) adapterSlots = config.adapterSlots;
+    // The series appears only after the engine's first step, and asking for one that is absent costs nothing.
+    if (askedForAdapters && adapterSlots === undefined) adaptersFrom = Number.NEGATIVE_INFINITY;
+    options.onConfig?.({ ...config, adapterSlots });
+    return adapterSlots ? values.map((engine) => ({ ...engine, adapterSlots })) : values;
+  }
 
   async function attempt(signal: AbortSignal): Promise<Attempt<SchedulerSample[]>> {
     const tryFilter = now() >= filterFrom;
     if (tryFilter) {
+      const askForAdapters = now() >= adaptersFrom;
+      if (askForAdapters) adaptersFrom = now() + ADAPTER_RETRY_SECONDS;
       // A tenth of the cost or less, but empty where vLLM runs several API servers.
-      const page = await scrape(filtered, { subject: SUBJECT, headers, ca, signal });
+      const page = await scrape(askForAdapters ? withAdapters : filtered, { subject: SUBJECT, headers, ca, signal });
       const at = now();
       const values = page.status === 200 ? readSchedulerPage(page.text) : [];
-      if (values.length > 0) return success(at, values);
+      if (values.length > 0) return success(at, withConfig(page.text, values, askForAdapters));
     }
     const page = await scrape(full, { subject: SUBJECT, headers, ca, signal });
     const at = now();
@@ -45,7 +67,7 @@ export function watchScheduler(options: SchedulerWatchOptions): Watch {
     if (values.length === 0) throw new SourceError(whyEmpty(page.text));
     // Only now is the filter to blame, and not a server that is still starting.
     if (tryFilter) filterFrom = at + FILTER_RETRY_SECONDS;
-    return success(at, values);
+    return success(at, withConfig(page.text, values, true));
   }
 
   const onScrape = (samples: SchedulerSample[]): void => {
@@ -54,13 +76,15 @@ export function watchScheduler(options: SchedulerWatchOptions): Watch {
   return poll({ intervalMs, attempt, onSample: onScrape, onStatus, onTimeout: options.onTimeout });
 }
 
-function metricsUrls(base: URL): { filtered: URL; full: URL } {
+function metricsUrls(base: URL): { filtered: URL; withAdapters: URL; full: URL } {
   const full = new URL(base);
   full.pathname = `${base.pathname.replace(/\/+$/, '')}/metrics`;
   const filtered = new URL(full);
   filtered.pathname += '/'; // Without the slash, vLLM ignores the filter.
   for (const name of SCHEDULER_SERIES) filtered.searchParams.append('name[]', `vllm:${name}`);
-  return { filtered, full };
+  const withAdapters = new URL(filtered);
+  withAdapters.searchParams.append('name[]', `vllm:${ADAPTER_SERIES}`);
+  return { filtered, withAdapters, full };
 }
 
 function success(at: number, values: SchedulerValues[]): Attempt<SchedulerSample[]> {

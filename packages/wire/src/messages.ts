@@ -26,8 +26,8 @@ export type WireMessage =
   | { type: 'request_data'; id: number; at: number; bytes: Buffer }
   /** In place of `request_data`, where the pipeline is on the wire's own thread. */
   | { type: 'request_body'; id: number; at: number; body: JsonBody }
-  /** The request's body is whole. `rank` is from its `X-data-parallel-rank` header. */
-  | { type: 'request_end'; id: number; at: number; rank?: number }
+  /** The request's body is whole. `rank` is from its `X-data-parallel-rank` header, and `priority` from `X-Vllm-Priority`. */
+  | { type: 'request_end'; id: number; at: number; rank?: number; priority?: number }
   | { type: 'routed'; id: number; at: number; replica: string }
   | { type: 'sent'; id: number; at: number }
   | { type: 'response_head'; id: number; at: number; status: number; streamed: boolean }

@@ -96,7 +96,14 @@ export class Observation {
     this.#send((id, at) => {
       if (this.#canAskForUsage && options.injectUsage && !hasDigest(options.headers)) edited = askForUsage(body);
       const rank = String(options.headers?.['x-data-parallel-rank']);
-      return { type: 'request_end', id, at, rank: /^\d{1,4}$/.test(rank) ? Number(rank) : undefined };
+      const priority = String(options.headers?.['x-vllm-priority']);
+      return {
+        type: 'request_end',
+        id,
+        at,
+        rank: /^\d{1,4}$/.test(rank) ? Number(rank) : undefined,
+        priority: /^[+-]?\d{1,15}$/.test(priority) ? Number(priority) : undefined,
+      };
     });
     this.#askedForUsage = edited !== undefined;
     return edited;

@@ -28,6 +28,8 @@ export class ReplyReader {
   id: string | undefined;
   model: string | undefined;
   timing: EngineTiming | undefined;
+  acceptanceLength: number | undefined;
+  fingerprint: string | undefined;
   error: Facts['error'];
   firstOutput: OutputKind | undefined;
   outputEvents = 0;
@@ -128,10 +130,12 @@ export class ReplyReader {
     return begun;
   }
 
-  #keep({ id, model, timing, error, usage, finishReasons = [] }: Facts): void {
+  #keep({ id, model, timing, acceptanceLength, fingerprint, error, usage, finishReasons = [] }: Facts): void {
     this.id ??= id;
     this.model ??= model;
     this.timing ??= timing;
+    this.acceptanceLength ??= acceptanceLength;
+    this.fingerprint ??= fingerprint;
     this.error ??= error;
     for (const name in usage)
       this.usage[name as keyof Usage] = usage[name as keyof Usage] ?? this.usage[name as keyof Usage];

@@ -1,4 +1,4 @@
-import { asCount, asName, asObject, isFilled, type Json } from '@tokenwait/wire';
+import { asCount, asName, asNumber, asObject, isFilled, type Json } from '@tokenwait/wire';
 import { type Facts, type OutputKind, readMetrics, reasonOf, textLengthOf } from './facts.ts';
 
 /** OpenAI's Chat Completions and Completions APIs. They differ only in where a choice has its text. */
@@ -19,6 +19,8 @@ export function readCompletions(event: Json): Facts {
       reasoning: asCount(asObject(usage.completion_tokens_details)?.reasoning_tokens),
     },
     timing: readMetrics(event.metrics),
+    acceptanceLength: asNumber(asObject(asObject(event.metrics)?.speculative_decoding)?.mean_acceptance_length),
+    fingerprint: asName(event.system_fingerprint),
   };
   for (const each of choices) {
     const choice = asObject(each) ?? {};

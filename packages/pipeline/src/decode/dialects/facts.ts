@@ -27,6 +27,9 @@ export interface Facts {
   finishReasons?: string[];
   usage?: Usage;
   timing?: EngineTiming;
+  acceptanceLength?: number;
+  /** vLLM's version, its parallelism, and a hash of many of its settings. */
+  fingerprint?: string;
   error?: { type?: string; code?: number };
 }
 
