@@ -10,6 +10,7 @@ import type { TrackedRequest } from '../engine/requests.ts';
 import { clamp } from '../numbers.ts';
 import type { RequestRecord } from '../record.ts';
 import { followQueue } from './follow-queue.ts';
+import { boundaryNear } from './slices.ts';
 import { timelineOf } from './timeline.ts';
 
 /** A time found by counting back, and how far off it can be. Without the gauges, a backlog blurs the count. */
@@ -73,8 +74,11 @@ function inTurn(record: RequestRecord, request: TrackedRequest, count: Count, en
   const timeline = timelineOf(evidence);
   const earliest = Math.min(followQueue(request, timeline, evidence, 'least'), behindAt);
   const unheld = clamp(followQueue(request, timeline, evidence, 'most'), earliest, behindAt);
+  // A request that came just as a step was planned can have missed it, and the next step then holds a prefill.
+  const next = timeline.slices[boundaryNear(timeline.slices, unheld)];
+  const ifMissed = next?.from === unheld && next.excess > 0 ? Math.min(next.to, behindAt) : unheld;
   // A queue that still stood by then may have been held by a limit, and the prefills so far may have been others'.
-  const latest = evidence.unseenTraffic || samples.next(unheld)?.waiting ? behindAt : unheld;
+  const latest = evidence.unseenTraffic || samples.next(unheld)?.waiting ? behindAt : ifMissed;
   const leftNoTimeToDecode = earliest >= endedAt && outputTokens > sequences;
   if (earliest > counted.to || latest < counted.from || leftNoTimeToDecode) return undefined;
 
