@@ -129,7 +129,7 @@ describe.each(settings)('on %s', (_name, card, options) => {
       simulate(card, documents, { ...options, replica: 'ailing', slowdown: () => 3 }),
     ]);
     expect(shareWith(slow, 'tokenwait.replica', 'ailing')).toBe(1);
-    expect(shareWith(slow.slice(1), CAUSE, 'slow_engine')).toBe(1);
+    expect(shareWith(slow, CAUSE, 'slow_engine')).toBe(1);
     expect(slow.at(-1)['tokenwait.evidence']).toContain('as on healthy');
   });
 

@@ -74,6 +74,12 @@ test('estimates of queue and prefill are marked, and close to the truth', () => 
   }
 });
 
+test('with async scheduling, an unstreamed request is given the very step of its first token', () => {
+  const estimated = replay('production_bare').filter(({ span }) => span['tokenwait.ttft_estimated']);
+  expect(estimated.length).toBeGreaterThan(20);
+  expect(estimated.filter(({ truth, span }) => Math.abs(span['tokenwait.ttft'] - truth.ttft) > 0.1)).toEqual([]);
+});
+
 test.each([
   ['stalled_by_prefill', 'long_prompts', 0],
   ['preempted', 'preempting', 0],

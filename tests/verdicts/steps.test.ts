@@ -161,3 +161,18 @@ test('a slowdown is found without gauges, although an unstreamed request is alwa
   const streams = sentAfter(30, track(run)).filter(({ report }) => report.record.streamed);
   expect(shareWith(streams, DECODE_CAUSE, 'slow_engine')).toBeGreaterThan(0.9);
 });
+
+test('a prefill that took three times its cost is not called a long prompt with confidence', () => {
+  const slowdown = (at) => (at > 39.9 && at < 40.3 ? 3.5 : 1);
+  const { slow } = track(simulate(card, documents(), { slowdown }));
+  expect(slow).toHaveLength(1);
+  expect(slow[0]['tokenwait.cause_confidence']).toBeLessThan(0.5);
+});
+
+test('slots that run out as the KV cache fills are learned, if their number is a power of two', () => {
+  const limits = { slots: 32, kvTokens: 36_000, tokenBudget: 2048 };
+  const flood = many(48, (index) => ({ at: 10 + index * 0.01, tokens: 1000, output: 100 }));
+  const { slow } = track(simulate({ ...card, limits }, [...chats(0, 5, 2), ...flood]));
+  const forSlots = slow.filter((span) => span['tokenwait.wait.queue_saturation'] > 1.5);
+  expect(forSlots).toHaveLength(16);
+});

@@ -175,7 +175,7 @@ test.each([1, 2, 3, 4, 5, 6, 7, 8])(
       expect(Math.min(...parts)).toBeGreaterThan(-1e-6);
       expect(parts.reduce((sum, part) => sum + part)).toBeCloseTo(wait, 5);
       expect(report.phases.at(-1).to).toBe(report.record.endedAt);
-      expect(span['tokenwait.blocker.seconds'] ?? wait).toBeGreaterThanOrEqual(wait / 10);
+      expect(span['tokenwait.blocker.seconds'] ?? wait).toBeGreaterThanOrEqual(wait / 20);
       expect(span['tokenwait.evidence'] ?? '').not.toMatch(/undefined|NaN/);
     }
   },

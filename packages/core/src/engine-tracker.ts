@@ -38,6 +38,7 @@ interface Entry {
   record?: RequestRecord;
   /** The record has all that it will get. */
   complete?: boolean;
+  costLearned?: boolean;
   /** Reached before its reply ended, so that its blocker's report need not wait for a long answer. */
   earlyVerdict?: WaitVerdict;
   /** The seconds that it cost each of its victims. */
@@ -162,6 +163,15 @@ export class EngineTracker {
     if (request) this.model.completed(request, entry.record);
     const waitEnd = waitEndOf(entry.record);
     if (request && waitEnd !== undefined && !entry.earlyVerdict) this.#waitOver(entry, waitEnd);
+    // Its report may now wait for the comparison, which in turn needs the cost of some prefills.
+    if (this.model.awaitsComparison)
+      this.#learnCost(entry, this.#judge.wait(entry.record, request, this.#targetsOf(entry)));
+  }
+
+  #learnCost(entry: Entry, verdict: WaitVerdict | undefined): void {
+    if (!verdict?.prefillSample || entry.costLearned) return;
+    entry.costLearned = true;
+    this.model.profile.prefillCost.add(verdict.prefillSample);
   }
 
   #waitOver(entry: Entry, at: number): void {
@@ -171,6 +181,7 @@ export class EngineTracker {
   #isReady(entry: Entry): boolean {
     if (!entry.complete || !entry.record) return false;
     if (!entry.request || this.#now - entry.record.endedAt >= MAX_HOLD_SECONDS) return true;
+    if (this.model.awaitsComparison && (entry.earlyVerdict || this.#unjudged.has(entry))) return false;
     return !this.model.requests.waits.pendingDuring(waitOf(entry));
   }
 
@@ -201,7 +212,7 @@ export class EngineTracker {
     const measured = entry.record as RequestRecord;
     this.#remove(entry);
     const verdict = (!this.model.remembers(waitOf(entry).from) && earlyVerdict) || this.#verdictOn(entry, measured);
-    if (verdict?.prefillSample) this.model.profile.prefillCost.add(verdict.prefillSample);
+    this.#learnCost(entry, verdict);
     const record = verdict?.estimate && !measured.timing ? { ...measured, timing: verdict.estimate } : measured;
     const samples = { scheduler: this.model.gauges.samples, gpu: this.model.gpu };
     this.#context.onReport(key, {

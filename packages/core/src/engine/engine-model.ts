@@ -26,6 +26,8 @@ const MAX_SHARED_PREFILL_RATIO = 4;
 const MAX_SLOW_STEP_RATIO = 20;
 /** Names of the model and of its LoRA adapters. Sharing any one of them makes two engines siblings. */
 const MAX_MODELS = 16;
+/** Engines that share their traffic have each made enough steps to be compared by then. */
+const MAX_SECONDS_TO_COMPARE = 10;
 
 export class EngineModel {
   readonly name: string;
@@ -41,6 +43,8 @@ export class EngineModel {
   readonly #stall = new StallWatch();
   readonly #onAlert: (alert: EngineAlert) => void;
   #sibling: Evidence['sibling'];
+  #uncompared = false;
+  #firstSentAt: number | undefined;
   #restartedAt: number | undefined;
   #unresponsive = false;
 
@@ -58,8 +62,14 @@ export class EngineModel {
     return this.#stall.stuckSeconds;
   }
 
+  /** An engine that has been slow from the start looks healthy until it has been compared with a sibling. */
+  get awaitsComparison(): boolean {
+    return this.#uncompared && this.now < (this.#firstSentAt ?? this.now) + MAX_SECONDS_TO_COMPARE;
+  }
+
   sent(start: RequestStart, at: number): TrackedRequest {
     this.now = at;
+    this.#firstSentAt ??= at;
     return this.requests.sent(start, at);
   }
 
@@ -134,16 +144,17 @@ export class EngineModel {
 
   /** Finds the fastest of the other engines that serve the same model, if this one is clearly slower. */
   compareWith(engines: readonly EngineModel[]): void {
-    this.#sibling = undefined;
+    [this.#sibling, this.#uncompared] = [undefined, false];
     for (const other of engines) {
       const sameModel = [...this.profile.models].some((model) => other.profile.models.has(model));
       if (other === this || !sameModel || other.gauges.severalEngines(this.now)) continue;
       // A slow engine can be so busy with prefills that it has no decode-only steps to compare.
       const slowdown =
         this.profile.slowdown.baseline.slowdownAgainst(other.profile.slowdown.baseline) ??
-        this.profile.prefillCost.slowdownAgainst(other.profile.prefillCost) ??
-        1;
-      if (slowdown > (this.#sibling?.slowdown ?? MIN_SLOWDOWN_RATIO)) this.#sibling = { name: other.name, slowdown };
+        this.profile.prefillCost.slowdownAgainst(other.profile.prefillCost);
+      this.#uncompared ||= slowdown === undefined;
+      if (slowdown && slowdown > (this.#sibling?.slowdown ?? MIN_SLOWDOWN_RATIO))
+        this.#sibling = { name: other.name, slowdown };
     }
   }
 
