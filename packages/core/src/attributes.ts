@@ -56,6 +56,18 @@ const REQUEST = {
   ],
   'tokenwait.replica': ['string', "The upstream's name."],
   'tokenwait.engine': ['count', 'The data-parallel rank within the replica, where the request names one.'],
+  'tokenwait.leg': [
+    'string',
+    'Under disaggregated prefill: `prefill` or `decode` before an engine, and `both` before the router.',
+  ],
+  'tokenwait.leg.prefill_id': [
+    'string',
+    "On a decode leg: its prefill leg's `gen_ai.response.id`, if the router gave it.",
+  ],
+  'tokenwait.leg.ttft_target': [
+    'seconds',
+    'On a leg: the target of the whole request. A leg that took over half of it has evidence and a blocker, even if it was not slow.',
+  ],
   'tokenwait.tenant': ['string', 'The value of `--tenant-header`, cut to 256 characters.'],
   'tokenwait.request_id': [
     'string',

@@ -18,6 +18,7 @@ export function describeRequest(report: Report, into: SpanAttributes = {}): Span
       record.outcome === 'ok' ? undefined : (phases.at(-1)?.name ?? (sentAt === undefined ? 'ingress' : 'upstream')),
     'tokenwait.replica': record.replica,
     'tokenwait.engine': record.rank,
+    'tokenwait.leg': record.leg,
     'tokenwait.tenant': record.tenant,
     'tokenwait.ttft': since(record.firstTokenAt),
     'tokenwait.ttft_estimated': record.firstTokenEstimated,
@@ -65,6 +66,7 @@ export function describePhase({ record }: Report, { name, state }: Report['phase
 function describeVerdict({ slow, verdict, decode, blocked }: Report): SpanAttributes {
   return {
     'tokenwait.slow': slow,
+    'tokenwait.leg.ttft_target': verdict?.sharedTarget,
     'tokenwait.cause': verdict?.cause,
     'tokenwait.cause_confidence': verdict?.confidence,
     'tokenwait.cause_rule': verdict?.rule,

@@ -33,7 +33,10 @@ export function withEngineTiming(record: RequestRecord, timing: EngineTiming): R
 /** When the wait for a first token ended, with or without one. Unknown where a token may have come unseen. */
 export function waitEndOf(record: RequestRecord): number | undefined {
   if (record.firstTokenAt !== undefined) return record.firstTokenAt;
-  return record.generates && record.streamed && !record.unobserved ? record.endedAt : undefined;
+  // A prefill leg is not streamed, but its reply is its one token.
+  return record.generates && (record.streamed || record.leg === 'prefill') && !record.unobserved
+    ? record.endedAt
+    : undefined;
 }
 
 /** vLLM sends a stream's headers at least a step before its first token. A gateway can hold them back until then. */
@@ -62,7 +65,7 @@ export function phasesOf(record: RequestRecord): Phase[] {
   add('ingress', sentAt);
   // Headers can reach us after the engine has the request. Its own durations then win.
   if (record.streamed) add('tokenize', accepted ? Math.min(headersAt ?? sentAt, queuedAt) : endedAt);
-  if (!accepted) return phases;
+  if (!accepted && record.streamed) return phases;
   add('handoff', queuedAt);
   if (timing) add('queue_wait', scheduledAt);
   if (timing && (firstTokenAt !== undefined || timing.prefill > 0)) add('prefill', waitEnd);

@@ -50,8 +50,11 @@ export interface RequestStart extends RequestId {
   replica?: string;
   /** The data-parallel rank within the replica, where it is known. With `replica`, it identifies the engine. */
   rank?: number;
-  /** Under disaggregated prefill, which of the request's two legs this is. Absent where one engine does it all. */
-  leg?: 'prefill' | 'decode';
+  /**
+   * Under disaggregated prefill, which of the request's two legs this is. Before the router it is both, and the steps that
+   * we see are the decode engine's. Absent where one engine does it all.
+   */
+  leg?: 'prefill' | 'decode' | 'both';
   /** False on routes whose replies we do not read, such as embeddings. */
   generates: boolean;
   streamed: boolean;

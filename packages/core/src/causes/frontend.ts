@@ -7,7 +7,9 @@ export const frontend = defineCause({
   wait: {
     meaning: "vLLM's API server: chat templates, tokenizing and media.",
     mark: { light: '#a87900', dark: '#ffd43b', path: 'M-1.7-5.2h3.4v3.5h3.5v3.4H1.7v3.5h-3.4V1.7h-3.5v-3.4h3.5z' },
-    detect: () => ({ rule: 'before_the_engine', takes: { apiServer: ALL } }),
+    // Before a router for disaggregated prefill, that time holds the whole prefill leg.
+    detect: ({ record }) =>
+      record.leg === 'both' ? undefined : { rule: 'before_the_engine', takes: { apiServer: ALL } },
     evidence: ({ record: { prompt } }, part) =>
       `The API server took ${part} to ${prompt ? `pass on ${formatCount(prompt.bytes)} bytes of prompt` : 'pass it on'}.`,
     remedy:

@@ -5,6 +5,7 @@ import type { CauseDefinition } from './cause.ts';
 import { engineStalled } from './engine-stalled.ts';
 import { frontend } from './frontend.ts';
 import { kvPressure } from './kv-pressure.ts';
+import { kvTransfer } from './kv-transfer.ts';
 import { longOutput } from './long-output.ts';
 import { longPrompt } from './long-prompt.ts';
 import { preempted } from './preempted.ts';
@@ -20,6 +21,7 @@ const LIST = [
   blockedByPrefill,
   queueSaturation,
   kvPressure,
+  kvTransfer,
   cacheMiss,
   longPrompt,
   longOutput,

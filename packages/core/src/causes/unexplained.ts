@@ -1,8 +1,14 @@
 import { formatSeconds } from '../numbers.ts';
-import { ALL, defineCause } from './cause.ts';
+import { ALL, defineCause, type WaitFacts } from './cause.ts';
 
 const remedy =
   "Run one proxy for each engine with all of its traffic, and start vLLM with --enable-per-request-metrics; then read vLLM's log for this moment.";
+
+function ruleOf({ record, evidence, holds, segments }: WaitFacts): string {
+  if (record.leg === 'both' && segments.apiServer > segments.notAdmitted + segments.unobserved) return 'prefill_leg';
+  if (evidence.severalEngines) return 'several_engines';
+  return holds.has('unexplained') ? 'unknown_limit' : 'no_evidence';
+}
 
 export const unexplained = defineCause({
   name: 'unexplained',
@@ -14,18 +20,23 @@ export const unexplained = defineCause({
       dark: '#c5ccd8',
       path: 'M-4.8 0a4.8 4.8 0 1 0 9.6 0a4.8 4.8 0 1 0-9.6 0zM-2.6 0a2.6 2.6 0 1 1 5.2 0a2.6 2.6 0 1 1-5.2 0z',
     },
-    detect: ({ evidence, holds }) => ({
-      rule: evidence.severalEngines ? 'several_engines' : holds.has('unexplained') ? 'unknown_limit' : 'no_evidence',
-      takes: { notAdmitted: ALL, unclaimed: ALL, unobserved: ALL },
+    detect: (facts) => ({
+      rule: ruleOf(facts),
+      takes: { apiServer: ALL, notAdmitted: ALL, unclaimed: ALL, unobserved: ALL },
     }),
-    evidence({ baselineSeconds }, part, rule) {
+    evidence({ baselineSeconds, segments }, part, rule) {
       const why = {
+        prefill_leg: `${formatSeconds(segments.apiServer)} passed in the router and on the prefill engine, whose work this proxy cannot see`,
         several_engines: 'the upstream is several engines, so its steps cannot be told apart',
         unknown_limit: 'the engine stepped without admitting it, and no gauge shows a full limit',
       }[rule];
       return `No cause accounts for ${part}; ${why ?? `${formatSeconds(baselineSeconds)} went on ordinary steps`}.`;
     },
     remedy,
+    remedyFor: ({ record }) =>
+      record.leg === 'both'
+        ? 'Put a proxy before each prefill engine and each decode engine, behind the router, and give tokenwait explain the spans of all.'
+        : undefined,
   },
   decode: {
     meaning: 'No cause took a tenth of the time. The engine may simply be that slow.',

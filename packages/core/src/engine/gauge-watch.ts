@@ -126,10 +126,13 @@ export class GaugeWatch {
    * steps have token budget to spare: they hold no prefill at all, or only that of a request for each one that ended.
    */
   #learnSlots(sample: SchedulerSample, steps: number, kvTokens: number, ours: OurCounts, profile: EngineProfile): void {
-    const { at, running = 0, waiting = 0, kvCacheUsage = 1, kvCacheTokens = 0 } = sample;
+    const { at, running = 0, kvCacheUsage = 1, kvCacheTokens = 0, kvLoading = 0 } = sample;
+    // A request whose KV blocks are on their way waits for no limit.
+    const waiting = Math.max(0, (sample.waiting ?? 0) - kvLoading);
     if (waiting > 0 && running === profile.mostRunning) this.#queuedAtMost++;
     const telling = running >= MIN_TELLING_POWER_OF_TWO && Number.isInteger(Math.log2(running));
-    if (telling && running === profile.mostRunning && this.#queuedAtMost >= MIN_SAMPLES_IN_A_ROW) profile.slots = running;
+    if (telling && running === profile.mostRunning && this.#queuedAtMost >= MIN_SAMPLES_IN_A_ROW)
+      profile.slots = running;
     // Where the head may be a preempted request or not ours, only a half-empty cache rules out that it does not fit.
     const headIsKnown = waiting <= ours.waiting && !this.#preemptedMayWait && !this.unseenTraffic(at);
     const headFits =

@@ -41,7 +41,7 @@ export function prefillSizesOf(request: SizedRequest, tokensPerByte: number): [P
   if (tokens === undefined || (prompt?.opaque && inputTokens === undefined)) return undefined;
   const size = (cached: number): PrefillSize => ({ tokens: Math.max(1, tokens - cached), cached });
   // Under disaggregated prefill, the decode engine is sent the prompt's KV blocks and does not compute them.
-  if (leg === 'decode') return [size(tokens), size(tokens)];
+  if (leg === 'decode' || leg === 'both') return [size(tokens), size(tokens)];
   const servedHereShare = prompt?.reuse && prompt.bytes > 0 ? prompt.reuse.prefixHere / prompt.bytes : 0;
   return [size(cachedTokens ?? tokens * servedHereShare), size(cachedTokens ?? 0)];
 }

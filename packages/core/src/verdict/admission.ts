@@ -7,6 +7,7 @@ import { promptTokens } from '../engine/prefill-cost.ts';
 import { highest } from '../numbers.ts';
 import { type SchedulerSample, slotsLookFull } from '../samples.ts';
 import { partitionPoint } from '../series.ts';
+import { isLoading } from './kv-loads.ts';
 import type { Placement } from './placements.ts';
 import type { Slice } from './slices.ts';
 import type { Timeline } from './timeline.ts';
@@ -42,7 +43,8 @@ export function heldSlices(timeline: Timeline, own: Placement | undefined, evide
         samples.some(({ fromSpans }) => fromSpans?.queueHeld);
     const spareBudget = slice.isStep && slice.excess < MAX_SPARE_CHUNK_SHARE * fullChunkSeconds * slice.slowdown;
     const slotsTaken = samples.length > 0 && samples.every((sample) => slotsLookFull(sample, slots));
-    if (!noPrefill && !spareBudget && !slotsTaken) continue;
+    const loading = isLoading(own?.request, (slice.from + slice.to) / 2, samples, evidence.neighbours);
+    if (!noPrefill && !spareBudget && !slotsTaken && !loading) continue;
 
     for (let next = placements[head]; next && next !== own && Math.min(next.first, next.last + 1) <= index; )
       next = placements[++head];
@@ -53,6 +55,11 @@ export function heldSlices(timeline: Timeline, own: Placement | undefined, evide
       neededTokens: promptTokens((placements[head] ?? own)?.request ?? {}, tokensPerByte),
       evidence,
     };
+    if (loading) {
+      held.set(index, { cause: 'kv_transfer', rule: 'load_in_progress', queue });
+      lastHeld = undefined;
+      continue;
+    }
     // Where no stream shows the steps, time that none of our prefills claims may still be an unseen one's.
     const limit = limitOf(queue, slotsTaken || (noPrefill && (slice.isStep || !evidence.unseenTraffic)));
     if (limit) {

@@ -36,6 +36,8 @@ export interface WaitVerdict extends Verdict<Cause> {
   /** Whom to charge with the harm, even where it may not be shown. */
   culprit?: Blocker;
   miss?: CacheMiss;
+  /** For one of two legs: the TTFT target, which is for their sum. */
+  sharedTarget?: number;
   /** Where the engine gave no timings. */
   estimate?: EngineTiming;
   /** What this request shows of the engine's prefill cost. */
@@ -43,7 +45,7 @@ export interface WaitVerdict extends Verdict<Cause> {
 }
 
 /** Removing a cause or a blocker that took less of the time than this would make no difference that anyone notices. */
-const MIN_SHARE = 0.1;
+export const MIN_SHARE = 0.1;
 /** Where others' prefills are the cause, the largest is worth naming unless it is one of a crowd of twenty or more. */
 const MIN_SHARE_OF_PREFILLS = 0.05;
 
@@ -65,11 +67,14 @@ export function waitVerdict(
     cause: 'none',
     seconds,
     miss: facts.miss,
+    sharedTarget: record.leg === 'prefill' || record.leg === 'decode' ? targets.ttftSeconds : undefined,
     estimate: timeline && !record.timing ? estimateTiming(record, waitEnd, timeline, evidence) : undefined,
     prefillSample:
       facts.segments.ownLag || facts.segments.stall ? undefined : prefillSampleOf(record, timeline, evidence),
   };
-  if (wait <= targets.ttftSeconds) return verdict;
+  // Two legs that are each within the target can miss it together. The longer one's evidence is then what explains that.
+  const slow = wait > targets.ttftSeconds;
+  if (!slow && wait <= (verdict.sharedTarget ?? Infinity) / 2) return verdict;
 
   const { cause, rule, taken, runnerUpSeconds } = leaderOf(shares, wait);
   const culprit = blockerAmong(others, wait * (taken?.otherPrefills ? MIN_SHARE_OF_PREFILLS : MIN_SHARE), evidence);
@@ -82,13 +87,13 @@ export function waitVerdict(
     partialView: Boolean(evidence.unseenTraffic || evidence.severalEngines || evidence.scheduler[0]?.fromSpans),
   });
   return Object.assign(verdict, {
-    cause: cause.name,
+    cause: slow ? cause.name : 'none',
     rule,
     confidence: cause.name === 'unexplained' ? 0 : confidence,
     evidence: cause.evidence(facts, `${formatSeconds(seconds[cause.name])} of its ${formatSeconds(wait)} wait`, rule),
     remedy: cause.remedyFor?.(facts) ?? cause.remedy,
     blocker: facts.blocker,
-    culprit,
+    culprit: slow ? culprit : undefined,
   });
 }
 

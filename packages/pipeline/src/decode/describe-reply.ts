@@ -35,5 +35,7 @@ export function withReply(request: RequestRecord, reply: ReplyReader): RequestRe
     // An answer of nothing but its end token.
     else if (outcome === 'ok') record.firstTokenAt ??= record.firstEventAt;
   }
+  // The reply of a prefill leg is its one token.
+  if (record.leg === 'prefill' && record.outcome === 'ok') record.firstTokenAt ??= record.endedAt;
   return timing ? withEngineTiming(record, timing) : record;
 }

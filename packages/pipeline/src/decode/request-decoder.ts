@@ -7,7 +7,7 @@ import { outcomeOf } from './outcome.ts';
 import type { Chunks, PrefixIndex } from './prefix-index.ts';
 import { countPrompts, promptTextOf } from './prompt-text.ts';
 import { ReplyReader } from './reply-reader.ts';
-import { describeBody, legOf } from './request-body.ts';
+import { describeBody, legOf, namesBothEngines } from './request-body.ts';
 
 export interface DecodeContext {
   emit(event: PipelineEvent): void;
@@ -88,7 +88,9 @@ export class RequestDecoder {
     request.streamed = attributes['gen_ai.request.stream'] === true;
     request.sequences = (attributes['gen_ai.request.choice.count'] || 1) * this.#prompts;
     request.rank = rank;
-    request.leg = legOf(body);
+    const { leg, prefillId } = legOf(body);
+    request.leg = leg;
+    if (prefillId) attributes['tokenwait.leg.prefill_id'] = prefillId;
   }
 
   #routed(name: string): void {
@@ -185,6 +187,7 @@ export class RequestDecoder {
     const name = served === undefined ? this.#route.operation : `${this.#route.operation} ${served}`;
     // A 4xx leaves a server span's status unset: https://opentelemetry.io/docs/specs/semconv/http/http-spans/#status
     const failed = errorType !== undefined && !(sentStatus !== undefined && sentStatus >= 400 && sentStatus < 500);
+    if (namesBothEngines(reply?.id) && !namesBothEngines(attributes['tokenwait.request_id'])) request.leg ??= 'both';
     const bare = recordOf(request, { model: served, endedAt, outcome, lags });
     const record = reply ? withReply(bare, reply) : bare;
     this.#context.emit({ type: 'ended', key: this.key, record, description: { name, failed, attributes } });

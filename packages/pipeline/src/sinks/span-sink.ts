@@ -146,7 +146,15 @@ export class SpanSink {
       this.#listener.enqueue({ spans, isRequest: true, notable: notable || entry.isBlocker === true });
     };
     if (!span) decide(false);
-    const candidate = { key, traceId, notable, urgent: release !== undefined, decide };
+    // The proxies of a request's two legs must choose alike, even where the router does not pass the trace on.
+    const legId = attributes['tokenwait.leg.prefill_id'] ?? attributes['gen_ai.response.id'];
+    const candidate = {
+      key,
+      traceId: (report.record.leg && legId) || traceId,
+      notable,
+      urgent: release !== undefined,
+      decide,
+    };
     const exported = span !== undefined && this.#sampler.offer(candidate, this.#now);
     const startMs = startTime[0] * 1e3 + startTime[1] / 1e6;
     const row = rowOf({ traceId, spanId, startMs, duration: endedAt - startedAt }, attributes);
