@@ -1,4 +1,4 @@
-import { keyOf, PHASES, type RequestRow, type TrackerSettings } from '@tokenwait/core';
+import { joinLegs, keyOf, PHASES, type RequestRow, type TrackerSettings } from '@tokenwait/core';
 import { SourceError } from '@tokenwait/signals';
 import { type EngineRequest, engineRequestOf, oneForEachRequest, replicaOf } from './engine/engine-request.ts';
 import { replay } from './engine/replay.ts';
@@ -77,7 +77,11 @@ export class Collector implements SpanListener {
     const wanted = oneForEachRequest(sequences.filter((sequence) => !counted(sequence)));
     for (const sequence of wanted) if (!this.#admits(sequence)) wanted.delete(sequence);
     const rows = wanted.size > 0 ? this.#rows.concat(replay(sequences, wanted, settings)) : this.#rows;
-    return { rows, fromEngine: wanted.size, orphans: [...wanted].filter(({ marked }) => marked).length };
+    return {
+      rows: joinLegs(rows),
+      fromEngine: wanted.size,
+      orphans: [...wanted].filter(({ marked }) => marked).length,
+    };
   }
 
   #admits({ startMs }: { startMs: number }): boolean {

@@ -21,6 +21,9 @@ export function coverageOf(outcome: ReadOutcome, collector: Collector, { rows, f
   const lostBlockers = new Set(
     rows.flatMap(({ blocker }) => (blocker && !collector.has(blocker) ? blocker.spanId : [])),
   ).size;
+  const loneLegs = rows.filter(
+    ({ leg, outcome }) => leg === 'decode' || (leg === 'prefill' && outcome === 'ok'),
+  ).length;
   const note = (when: number | boolean | undefined, text: string): string[] => (when ? [text] : []);
   const gaps = [
     ...outcome.gaps,
@@ -42,6 +45,10 @@ export function coverageOf(outcome: ReadOutcome, collector: Collector, { rows, f
       ...note(
         lostBlockers,
         `It lacks ${plural(lostBlockers, 'request')} that others name as their blocker: still running, outside the data, or dropped on the way.`,
+      ),
+      ...note(
+        loneLegs,
+        `For ${plural(loneLegs, 'request')} it has only one leg of disaggregated prefill, so their TTFT is less than the client's. Give the spans of the proxies before both engines.`,
       ),
       ...note(
         requests > rows.length,

@@ -6,6 +6,8 @@ export type { WaitingRequest } from './engine-tracker.ts';
 export { EVENTS_VERSION, type TrackerEvent } from './events.ts';
 export { childId, expandEngineSpan } from './expand.ts';
 export { type ByteRange, type JsonKind, JsonScanner } from './json-scanner.ts';
+export { joinLegs, legsOf } from './legs/pair.ts';
+export { placedPhases, placeWords } from './legs/placed-phases.ts';
 export { merged } from './merged.ts';
 export { formatCount, formatSeconds, highest, lowest, sum } from './numbers.ts';
 export { PHASES, type PhaseName, secondsPerToken, withEngineTiming } from './phases.ts';

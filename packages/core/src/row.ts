@@ -1,7 +1,7 @@
 import type { SpanAttributes } from './attributes.ts';
 import { type Cause, type DecodeCause, WAIT_ATTRIBUTES } from './causes/index.ts';
 import { PHASES, type PhaseName } from './phases.ts';
-import type { EngineTiming, Outcome, RequestId } from './record.ts';
+import type { EngineTiming, Outcome, RequestId, RequestStart } from './record.ts';
 
 /** One finished request, as summaries and the page use it. Plain JSON; durations are seconds; unknown is absent. */
 export interface RequestRow extends RequestId {
@@ -18,6 +18,11 @@ export interface RequestRow extends RequestId {
   model?: string;
   replica?: string;
   tenant?: string;
+  /** Under disaggregated prefill. The row of one leg has this and the next two, and that of both has `legs`. */
+  leg?: RequestStart['leg'];
+  prefillId?: string;
+  ttftTarget?: number;
+  legs?: [prefill: RequestRow, decode: RequestRow];
   ttft?: number;
   /** `ttft`, the phases and `itl` are estimates, and no measurements. */
   ttftEstimated?: boolean;
@@ -69,6 +74,9 @@ export function rowOf(
     model: attributes['gen_ai.response.model'] ?? attributes['gen_ai.request.model'],
     replica: attributes['tokenwait.replica'],
     tenant: attributes['tokenwait.tenant'],
+    leg: attributes['tokenwait.leg'] as RequestRow['leg'],
+    prefillId: attributes['tokenwait.leg.prefill_id'],
+    ttftTarget: attributes['tokenwait.leg.ttft_target'],
     ttft: attributes['tokenwait.ttft'],
     ttftEstimated: attributes['tokenwait.ttft_estimated'],
     ttftLowerBound: attributes['tokenwait.ttft_lower_bound'],

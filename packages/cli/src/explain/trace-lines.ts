@@ -3,9 +3,11 @@ import {
   formatCount,
   formatPercent,
   formatTime,
-  isEstimated,
+  legsOf,
   MIN_SHOWN_SECONDS,
   PART_NAMES,
+  placedPhases,
+  placeWords,
   type RequestRow,
 } from '@tokenwait/core';
 import { waterfall } from '../waterfall.ts';
@@ -24,9 +26,10 @@ export function findRequests(rows: readonly RequestRow[], id: string): RequestRo
   const isNamed = (own: string): boolean =>
     [own, own.replace(/^(cmpl-.+)-\d+$/, '$1')].some((each) => each === id || each.replace(/^(chat)?cmpl-/, '') === id);
   return rows
-    .filter(
-      (row) =>
-        row.traceId === traceId || row.requestId === id || (row.responseId !== undefined && isNamed(row.responseId)),
+    .filter((row) =>
+      legsOf(row).some(
+        (leg) => leg.traceId === traceId || leg.requestId === id || (leg.responseId && isNamed(leg.responseId)),
+      ),
     )
     .sort((a, b) => a.startMs - b.startMs);
 }
@@ -73,16 +76,15 @@ export function traceLines(row: RequestRow): Line[] {
     ),
     GPU: listed(figure(row.gpuUtilization, 'busy', formatPercent), ...(row.throttleReasons ?? [])),
   };
-  const bars = Object.entries(row.phases).map(([name, value]) => ({
-    name,
-    seconds: value,
-    note: isEstimated(name, row) ? 'estimated' : '',
+  const bars = placedPhases(row).map((phase) => ({
+    ...phase,
+    note: listed(phase.leg && `${phase.leg} engine`, phase.estimated && 'estimated'),
   }));
   const known = Object.entries(facts).filter((fact): fact is [string, string] => Boolean(fact[1]));
   return [
     bold(`${wait}, ${seconds(row.duration)} in all (${row.outcome})`),
     `  ${listed(`trace ${row.traceId}`, row.responseId, row.requestId && `request id ${row.requestId}`, formatTime(row.startMs))}`,
-    `  ${listed(row.model, row.tenant && `for ${row.tenant}`, row.replica && `on ${row.replica}`)}`,
+    `  ${listed(row.model, row.tenant && `for ${row.tenant}`, placeWords(row))}`,
     '',
     ...waterfall(bars),
     '',

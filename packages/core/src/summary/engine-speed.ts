@@ -1,3 +1,4 @@
+import { legsOf } from '../legs/pair.ts';
 import { median } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { ascending, groupBy, rankOf, totalWeight } from './weighted.ts';
@@ -55,7 +56,9 @@ export function costsOf(rows: readonly RequestRow[]): Costs {
         { seconds: median(own.map(({ seconds }) => seconds)) ?? 0, count: own.length },
       ]),
     );
-  return { prefill: byBucket(rows.flatMap(prefillCost)), decode: byBucket(rows.flatMap(decodeCost)) };
+  // A decode engine does not compute its prompts.
+  const prefills = rows.flatMap(legsOf).filter(({ leg }) => leg === undefined || leg === 'prefill');
+  return { prefill: byBucket(prefills.flatMap(prefillCost)), decode: byBucket(rows.flatMap(decodeCost)) };
 }
 
 export function compareCosts(costs: Costs, reference: Costs): Slowdown {

@@ -1,3 +1,4 @@
+import { legsOf } from '../legs/pair.ts';
 import { highest } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { compareCosts, costsOf, type Slowdown } from './engine-speed.ts';
@@ -19,7 +20,9 @@ const MAX_REFERENCE_REPLICAS = 64;
 
 /** The highest P99 first. */
 export function summarizeBy(rows: readonly RequestRow[], by: Grouping): Group[] {
-  const groups = [...groupBy(inTimeOrder(rows), (row) => row[by] ?? '')].sort((a, b) => b[1].length - a[1].length);
+  // A request with two legs was on two replicas, and each answers for its own leg.
+  const units = by === 'replica' ? rows.flatMap(legsOf) : rows;
+  const groups = [...groupBy(inTimeOrder(units), (row) => row[by] ?? '')].sort((a, b) => b[1].length - a[1].length);
   const costs = new Map(by === 'replica' ? groups.flatMap(([name, own]) => (name ? [[name, costsOf(own)]] : [])) : []);
   const references = [...costs].slice(0, MAX_REFERENCE_REPLICAS);
   const slowdownOf = (name: string): Group['likeWork'] => {

@@ -1,4 +1,4 @@
-import { keyOf, type RequestRow } from '@tokenwait/core';
+import { keyOf, legsOf, type RequestRow } from '@tokenwait/core';
 
 /** Milliseconds since the epoch, both ends included. */
 export interface TimeRange {
@@ -24,13 +24,15 @@ export function findByKey(rows: readonly RequestRow[], key: string): RequestRow 
 
 export function filtered(rows: readonly RequestRow[], filter: Filter): readonly RequestRow[] {
   const facets = FACETS.filter((facet) => filter[facet] !== undefined);
-  return facets.length === 0 ? rows : rows.filter((row) => facets.every((facet) => row[facet] === filter[facet]));
+  return facets.length === 0
+    ? rows
+    : rows.filter((row) => facets.every((facet) => legsOf(row).some((leg) => leg[facet] === filter[facet])));
 }
 
 /** The `limit` commonest, in alphabetical order. */
 export function namesOf(rows: readonly RequestRow[], facet: keyof Filter, limit: number): string[] {
   const counts = new Map<string, number>();
-  for (const { [facet]: name } of rows) if (name) counts.set(name, (counts.get(name) ?? 0) + 1);
+  for (const { [facet]: name } of rows.flatMap(legsOf)) if (name) counts.set(name, (counts.get(name) ?? 0) + 1);
   return top([...counts], ([, times]) => times, limit)
     .map(([name]) => name)
     .sort();
@@ -55,9 +57,10 @@ export function neighboursOf(
 ): { during: TimeRange; others: RequestRow[] } {
   const wait = picked.decode?.blocker && !picked.slow ? undefined : waitOf(picked);
   const during = { from: picked.startMs, to: picked.startMs + (wait ?? picked.duration) * 1000 };
+  const replicas = legsOf(picked).map(({ replica }) => replica);
   const others = rows.filter(
     (row) =>
-      row.replica === picked.replica &&
+      legsOf(row).some(({ replica }) => replicas.includes(replica)) &&
       !isSame(row, picked) &&
       ((row.startMs <= during.to && endOf(row) >= during.from) || isSame(row, picked.decode?.blocker)),
   );

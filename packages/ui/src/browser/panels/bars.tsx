@@ -1,26 +1,8 @@
-import { formatSeconds, isEstimated, PHASES, type PhaseName, type RequestRow } from '@tokenwait/core';
+import { formatSeconds, placedPhases, type RequestRow } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { Mark } from '../mark.tsx';
 import { KINDS, type Kind, labelOfPart } from '../model/causes.ts';
 import { clamp } from '../model/scales.ts';
-
-export interface Placed {
-  name: PhaseName;
-  /** Seconds from the request's start. */
-  from: number;
-  seconds: number;
-  estimated: boolean;
-}
-
-export function placedPhases(row: RequestRow): Placed[] {
-  let elapsed = 0;
-  return PHASES.flatMap((name) => {
-    const seconds = row.phases[name];
-    if (seconds === undefined) return [];
-    elapsed += seconds;
-    return [{ name, from: elapsed - seconds, seconds, estimated: isEstimated(name, row) }];
-  });
-}
 
 /** Places an element in its track, between two shares of the track's width. */
 export function across(from: number, to: number): { left: string; width: string } {
@@ -32,13 +14,18 @@ export function Waterfall({ row }: { row: RequestRow }): JSX.Element {
   const phases = placedPhases(row);
   if (phases.length === 0) return <p class="soft">Nothing splits its {formatSeconds(row.duration)} into phases.</p>;
   // A long answer would squeeze the wait to nothing, so the scale stops short of it.
-  const whole = phases.reduce((sum, { seconds }) => sum + seconds, 0);
+  const whole = Math.max(...phases.map(({ from, seconds }) => from + seconds));
   const total = Math.min(whole, (whole - (row.phases.decode ?? 0)) * 2) || whole || 1;
   return (
     <>
       <ul class="bars" aria-label="Waterfall">
-        {phases.map(({ name, from, seconds, estimated }) => (
-          <li key={name}>
+        {phases.map(({ name, leg, from, seconds, estimated }, index) => [
+          leg && leg !== phases[index - 1]?.leg && (
+            <li key={leg} class="soft">
+              On the {leg} engine
+            </li>
+          ),
+          <li key={`${leg} ${name}`}>
             <span>{name}</span>
             <span class="track">
               <i
@@ -47,9 +34,12 @@ export function Waterfall({ row }: { row: RequestRow }): JSX.Element {
               />
             </span>
             <b>{`${estimated ? '≈ ' : ''}${formatSeconds(seconds)}`}</b>
-          </li>
-        ))}
+          </li>,
+        ])}
       </ul>
+      {phases.some(({ name }) => name === 'kv_transfer') && (
+        <p class="note">≈ vLLM counts a KV transfer as queue wait, so the line between them is an estimate.</p>
+      )}
       {row.phaseSource === 'estimated' && <p class="note">≈ Estimated, not measured: vLLM gave no timings for it.</p>}
       {row.phaseSource === undefined && row.phases.handoff !== undefined && (
         <p class="note">Queue wait and prefill are unknown, so handoff contains them.</p>

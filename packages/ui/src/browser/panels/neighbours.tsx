@@ -1,4 +1,4 @@
-import { formatSeconds, keyOf, type RequestRow } from '@tokenwait/core';
+import { formatSeconds, keyOf, legsOf, placedPhases, type RequestRow } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import { Mark } from '../mark.tsx';
@@ -6,7 +6,7 @@ import { kindOf } from '../model/causes.ts';
 import { count, joined, plural, promptText, ttftText } from '../model/format.ts';
 import { byStart, endOf, isSame, neighboursOf, top } from '../model/rows.ts';
 import { shareOf } from '../model/scales.ts';
-import { across, placedPhases } from './bars.tsx';
+import { across } from './bars.tsx';
 
 interface Props {
   picked: RequestRow;
@@ -46,7 +46,12 @@ export function Neighbours({ picked, all, onPick }: Props): JSX.Element {
   return (
     <section class="card" aria-label="On the same replica">
       <header>
-        <h2 class="clip">Meanwhile on {picked.replica || 'its replica'}</h2>
+        <h2 class="clip">
+          Meanwhile on{' '}
+          {legsOf(picked)
+            .map((leg) => leg.replica || 'its replica')
+            .join(' and ')}
+        </h2>
         <span class="key soft">
           <i class="phase queue_wait" /> waiting <i class="phase prefill" /> prefill <i class="phase decode" /> decode
           {shown.some((row) => row.phaseSource === 'estimated') && [
@@ -69,9 +74,9 @@ export function Neighbours({ picked, all, onPick }: Props): JSX.Element {
               <span class="track">
                 <i class="during" style={place(during.from, during.to)} />
                 {phases.length === 0 && <i class="phase" style={place(row.startMs, endOf(row))} />}
-                {phases.map(({ name, from, seconds, estimated }) => (
+                {phases.map(({ name, leg, from, seconds, estimated }) => (
                   <i
-                    key={name}
+                    key={`${leg} ${name}`}
                     class={`phase ${name}${estimated && name === 'prefill' ? ' estimated' : ''}`}
                     style={place(row.startMs + from * 1000, row.startMs + (from + seconds) * 1000)}
                   />

@@ -1,4 +1,4 @@
-import { formatSeconds, type RequestRow } from '@tokenwait/core';
+import { formatSeconds, placeWords, type RequestRow } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { Mark } from '../mark.tsx';
 import { kindOf, labelOf } from '../model/causes.ts';
@@ -30,6 +30,12 @@ export function RequestPanel(props: Props): JSX.Element {
       <p class="soft">{joined(`${day(row.startMs)}, ${clock(row.startMs, true)}`, promptText(row), row.tenant)}</p>
       {row.ttftLowerBound !== undefined && row.ttft === undefined && (
         <p class="callout">It ended before its first token ({row.outcome}), so this wait is a lower bound.</p>
+      )}
+      {(row.leg === 'prefill' || row.leg === 'decode') && (
+        <p class="callout">
+          This is only its {row.leg} leg. For the client's wait, run <code>tokenwait explain --html</code> on the spans
+          of both engines' proxies.
+        </p>
       )}
       {row.evidence && <p>{row.evidence}</p>}
       {blocker && <BlockerLink {...props} id={blocker} label="Go to the blocker" />}
@@ -82,7 +88,7 @@ function factsOf(row: RequestRow): [string, string | undefined][] {
   ];
   return [
     ['Model', row.model],
-    ['Replica', row.replica],
+    ['Replica', row.leg || row.legs ? placeWords(row) : row.replica],
     ['Outcome', `${row.outcome}, after ${formatSeconds(row.duration)}`],
     ['Tokens', joined(...tokens)],
     ['At worst', joined(running, waiting, kv && `KV ${kv}`, busy && `GPU ${busy}`, throttled)],

@@ -1,0 +1,60 @@
+// Under disaggregated prefill, the proxies before two engines each report one leg of a request. This finds the legs that
+// belong together, so that the request counts once.
+import type { RequestRow } from '../row.ts';
+import { partitionPoint } from '../series.ts';
+import { groupBy } from '../summary/weighted.ts';
+import { joinedRow } from './join.ts';
+
+type Key = (row: RequestRow) => string | undefined;
+
+/**
+ * The surest first. The decode leg names the prefill leg's id where the router passed on that leg's reply. A router that
+ * sends both legs at once cannot, but gives them one X-Request-Id, of which vLLM makes its id, or one trace.
+ */
+const KEYS: Key[] = [(row) => row.prefillId ?? row.responseId, (row) => row.requestId, (row) => row.traceId];
+/** Ids and traces can be used again. A prefill engine keeps the blocks for 30 s, so a leg further off is another's. */
+const MAX_GAP_MS = 30_000;
+
+/** Rows in which each pair of legs is one. A leg whose partner is missing stays as it is. */
+export function joinLegs(rows: RequestRow[]): RequestRow[] {
+  const unpaired = new Set(rows.filter(({ leg }) => leg === 'prefill' || leg === 'decode'));
+  if (unpaired.size === 0) return rows;
+  const joined: RequestRow[] = [];
+  for (const key of KEYS) {
+    for (const legs of groupBy([...unpaired], key).values()) {
+      const prefills = legs
+        .filter((row) => row.leg === 'prefill' && row.outcome === 'ok')
+        .sort((a, b) => endMs(a) - endMs(b));
+      // A decode leg that names its prefill leg belongs to no other.
+      const decodes = legs.filter((row) => row.leg === 'decode' && (key === KEYS[0] || row.prefillId === undefined));
+      for (const decode of decodes.sort((a, b) => a.startMs - b.startMs)) {
+        const prefill = takeNearest(prefills, decode);
+        if (!prefill) continue;
+        unpaired.delete(prefill);
+        unpaired.delete(decode);
+        joined.push(joinedRow(prefill, decode));
+      }
+    }
+  }
+  // A third proxy, before the router, saw the same requests again, and knows less of them.
+  const byReply = groupBy(joined, (row) => row.responseId);
+  const isRepeat = (row: RequestRow): boolean =>
+    byReply.get(row.responseId ?? '')?.some((each) => Math.abs(each.startMs - row.startMs) < MAX_GAP_MS) === true;
+  const isLeg = ({ leg }: RequestRow): boolean => leg === 'prefill' || leg === 'decode';
+  return rows.filter((row) => (isLeg(row) ? unpaired.has(row) : !isRepeat(row))).concat(joined);
+}
+
+/** The rows of single engines: its two legs, or else the row itself. */
+export const legsOf = (row: RequestRow): readonly RequestRow[] => row.legs ?? [row];
+
+const endMs = (row: RequestRow): number => row.startMs + row.duration * 1000;
+
+/** Removes and returns the prefill leg whose end is nearest to the decode leg's start. They are in order of their ends. */
+function takeNearest(prefills: RequestRow[], { startMs }: RequestRow): RequestRow | undefined {
+  const distance = (row: RequestRow | undefined): number => (row ? Math.abs(endMs(row) - startMs) : Infinity);
+  const next = partitionPoint(prefills, (row) => endMs(row) < startMs);
+  const index = distance(prefills[next - 1]) <= distance(prefills[next]) ? next - 1 : next;
+  const nearest = prefills[index];
+  const gapMs = nearest && Math.max(startMs - endMs(nearest), nearest.startMs - startMs);
+  return gapMs !== undefined && gapMs < MAX_GAP_MS ? prefills.splice(index, 1)[0] : undefined;
+}
