@@ -7,12 +7,13 @@ import random
 import runpy
 import signal
 import sys
+import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import aiohttp
 
-from . import deployments, production, report
+from . import deployments, plays, production, report
 from .deployment import Engine, one_proxy
 from .load import play
 from .run import Proxy, busy_loops, free_port, process, run
@@ -22,7 +23,10 @@ from .server import Server
 
 def main(args: argparse.Namespace, proxy_command: list[str]) -> None:
     try:
-        asyncio.run(_load(args) if args.command == "load" else _score(args, proxy_command))
+        if args.command == "load":
+            asyncio.run(_load(args))
+        else:
+            asyncio.run((_score if args.command == "score" else _play)(args, proxy_command))
     except asyncio.CancelledError:
         sys.exit("Stopped")
 
@@ -64,11 +68,7 @@ async def _score(args: argparse.Namespace, command: list[str]) -> None:
     servers: list[Server] = []
     runs: list[Path] = []
 
-    task = asyncio.current_task()
-    assert task
-    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # or vLLM and the proxy would outlive us
-        asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
-
+    _stop_on_signals()
     async with AsyncExitStack() as stack:
         for name, seed in itertools.product(names, map(int, args.seeds.split(","))):
             engines = deployment.engines if deployment else [Engine()] * (2 if name in TWO_REPLICAS else 1)
@@ -83,6 +83,27 @@ async def _score(args: argparse.Namespace, command: list[str]) -> None:
     scores = report.pool(runs)
     report.save(scores, args.out)
     report.show(scores)
+
+
+async def _play(args: argparse.Namespace, command: list[str]) -> None:
+    scenarios, deadline = _scenarios(args), time.monotonic() + args.seconds
+    args.out.mkdir(parents=True, exist_ok=True)
+    servers: list[Server] = []
+    _stop_on_signals()
+    async with AsyncExitStack() as stack:
+        while time.monotonic() < deadline and (left := plays.still_to_play(args.plan, args.out)):
+            replicas = left[0].settings["replicas"]
+            starts = (_start_vllm(stack, args, plays.ENGINE, index) for index in range(len(servers), replicas))
+            servers += await asyncio.gather(*starts)
+            proxy = Proxy(command, reads_gpu=False, bypass=0)
+            await plays.perform(left[0], scenarios[left[0].scenario], servers[:replicas], proxy, args.out)
+
+
+def _stop_on_signals() -> None:
+    task = asyncio.current_task()
+    assert task
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # or vLLM and the proxy would outlive us
+        asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
 
 
 async def _start_vllm(stack: AsyncExitStack, args: argparse.Namespace, engine: Engine, index: int) -> Server:
