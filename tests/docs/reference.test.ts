@@ -31,9 +31,9 @@ test('docs/settings.md lists every setting of every command', () =>
       `## ${code(`tokenwait ${command}`)}`,
       table(
         ['Flag', 'Variable', 'Default', 'Meaning'],
-        Object.entries(settings).map(([name, { takes, doc, default: preset, variables = {} }]) => [
+        Object.entries(settings).map(([name, { takes, doc, default: preset, variables = {}, flagOnly }]) => [
           code(takes ? `${flagOf(name)} ${takes}` : flagOf(name)),
-          [variableOf(name), ...Object.keys(variables)].map(code).join(', '),
+          flagOnly ? '' : [variableOf(name), ...Object.keys(variables)].map(code).join(', '),
           preset ? code(preset) : '',
           doc,
         ]),

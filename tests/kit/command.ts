@@ -32,6 +32,13 @@ export function run(args: string[], env: Record<string, string> = {}, limit?: st
   return { child, stdout, stderr, exitCode: once(child, 'close').then(([code]) => code) };
 }
 
+/** Runs the command to its end. */
+export async function finished(args: string[], env: Record<string, string> = {}) {
+  const { child, stdout, stderr, exitCode } = run(args, env);
+  child.stdin?.end();
+  return { code: await exitCode, out: stdout.items.join('\n'), error: stderr.items.join('\n') };
+}
+
 export async function runProxy(
   args: string[],
   env?: Record<string, string>,

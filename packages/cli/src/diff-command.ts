@@ -1,24 +1,32 @@
 import type { Reading } from '@tokenwait/analysis';
-import { type Diff, diffRows, formatCount, formatTime } from '@tokenwait/core';
+import {
+  checkLimit,
+  type Diff,
+  diffRows,
+  formatCount,
+  formatTime,
+  type LimitResult,
+  precisePercent,
+} from '@tokenwait/core';
+import { exitCodeOf, withLimitLines } from './explain/gate.ts';
 import { load, sourcesIn } from './explain/load.ts';
 import { type Line, printJson, printLines, table, writeReport } from './explain/output.ts';
+import { select } from './explain/select.ts';
 import { blockerLines, coverageLines, exampleLines, percentile, section } from './explain/shared-lines.ts';
 import { DIFF_SETTINGS } from './settings/explain-settings.ts';
 import { type Flags, readSettings, UsageError, type Values } from './settings/table.ts';
 
 type Side = Reading & { name: string };
 
-/** A gate must not pass on data that could hide a doubled P99. */
-const EXIT_CODES: Partial<Record<Diff['verdict'], number>> = { regressed: 1, inconclusive: 3, too_little_data: 3 };
-
 export async function runDiff(texts: string[], flags: Flags): Promise<void> {
   const settings = readSettings(DIFF_SETTINGS, flags, process.env);
   const [before, after] = await sidesOf(texts.map(sourcesIn), settings);
   const diff = diffRows(before.rows, after.rows);
-  if (settings.json) printJson({ ...diff, coverage: { before: before.coverage, after: after.coverage } });
+  const limits = settings.limit.map((limit) => checkLimit(limit, after.rows, before.rows));
+  if (settings.json) printJson({ ...diff, limits, coverage: { before: before.coverage, after: after.coverage } });
   else
     printLines([
-      ...diffLines(diff),
+      ...withLimitLines(limits, diffLines(diff)),
       ...(settings.split !== undefined
         ? coverageLines('Data', before.coverage)
         : [...coverageLines('Data before', before.coverage), ...coverageLines('Data after', after.coverage)]),
@@ -27,7 +35,14 @@ export async function runDiff(texts: string[], flags: Flags): Promise<void> {
     const report = { rows: after.rows, before: before.rows, title: `${before.name} against ${after.name}` };
     await writeReport(settings.html, texts.flatMap(sourcesIn), { ...report, traceUrl: settings.traceUrl });
   }
-  if (settings.failOnRegression) process.exitCode = EXIT_CODES[diff.verdict];
+  const results = limits.map(({ result }) => result);
+  process.exitCode = exitCodeOf(settings.failOnRegression ? [...results, regressionResult(diff)] : results);
+}
+
+function regressionResult({ regressions, verdict }: Diff): LimitResult['result'] {
+  if (regressions.length > 0) return 'broken';
+  // A gate must not pass on data that could hide a doubled P99.
+  return verdict === 'inconclusive' || verdict === 'too_little_data' ? 'unknown' : 'kept';
 }
 
 /** Each of `given` is the sources of one argument. */
@@ -40,10 +55,10 @@ async function sidesOf(given: string[][], settings: Values<typeof DIFF_SETTINGS>
         'Give two sources, or one and --split TIME. For a fleet, join the sources of each side with commas.',
       );
     if (before.includes('-') && after.includes('-')) throw new UsageError('Only one side can be standard input.');
-    return [await load(before, settings), await load(after, settings)];
+    return [select(await load(before, settings), settings), select(await load(after, settings), settings)];
   }
 
-  const { rows, coverage, name } = await load(given.flat(), settings, { aroundMs: split });
+  const { rows, coverage, name } = select(await load(given.flat(), settings, { aroundMs: split }), settings);
   const [early, late] = [rows.filter((row) => row.startMs < split), rows.filter((row) => row.startMs >= split)];
   if (early.length === 0 || late.length === 0) {
     const starts = Float64Array.from(rows, (row) => row.startMs).sort();
@@ -58,14 +73,20 @@ async function sidesOf(given: string[][], settings: Values<typeof DIFF_SETTINGS>
 
 function diffLines(diff: Diff): Line[] {
   const sides = (['before', 'after'] as const).map((name) => {
-    const { requests, counts, ttft } = diff[name];
+    const { requests, counts, ttft, goodput } = diff[name];
     const percentiles = (['p50', 'p90', 'p99'] as const).map((each) => percentile(ttft, each));
-    return [name, formatCount(requests), formatCount(counts.slow), ...percentiles];
+    return [
+      name,
+      formatCount(requests),
+      formatCount(counts.slow),
+      ...percentiles,
+      goodput === undefined ? '-' : precisePercent(goodput),
+    ];
   });
   return [
-    { text: diff.headline, style: diff.regressed ? 'red' : 'bold' },
+    { text: diff.headline, style: diff.regressions.length > 0 ? 'red' : 'bold' },
     '',
-    ...table([['', 'requests', 'slow', 'P50 TTFT', 'P90 TTFT', 'P99 TTFT'], ...sides]),
+    ...table([['', 'requests', 'slow', 'P50 TTFT', 'P90 TTFT', 'P99 TTFT', 'goodput'], ...sides]),
     '',
     ...diff.notes.map((note) => `  ${note}`),
     ...section('Remedy', diff.remedy ? [`  ${diff.remedy}`] : []),

@@ -1,6 +1,8 @@
-import { summarize, summarizeBy } from '@tokenwait/core';
+import { checkLimit, summarize, summarizeBy } from '@tokenwait/core';
+import { exitCodeOf, withLimitLines } from './explain/gate.ts';
 import { load, sourcesIn } from './explain/load.ts';
 import { printJson, printLines, writeReport } from './explain/output.ts';
+import { select } from './explain/select.ts';
 import { coverageLines, requests } from './explain/shared-lines.ts';
 import { groupLines, summaryLines } from './explain/summary-lines.ts';
 import { findRequests, traceIdIn, traceLines } from './explain/trace-lines.ts';
@@ -13,10 +15,18 @@ const MAX_DRAWN_REQUESTS = 20;
 
 export async function runExplain(texts: string[], flags: Flags): Promise<void> {
   const settings = readSettings(EXPLAIN_SETTINGS, flags, process.env);
-  const { by, trace, json, html, traceUrl } = settings;
-  if (by && trace) throw new UsageError('--trace draws one request, so --by has nothing to group.');
+  const by = [...new Set(settings.by)];
+  const { trace, json, html, traceUrl } = settings;
+  if (trace && by.length > 0) throw new UsageError('--trace draws one request, so --by has nothing to group.');
+  if (trace && settings.limit.length > 0)
+    throw new UsageError('--trace draws one request, and --limit is for a whole run.');
+  if (settings.limit.some(({ kind }) => kind !== 'absolute'))
+    throw new UsageError('A --limit with a sign is relative to an earlier run. Use diff, or leave the sign out.');
   const sources = texts.length > 0 ? texts.flatMap(sourcesIn) : ['-'];
-  const { rows, coverage, name } = await load(sources, settings, { traceId: trace && traceIdIn(trace) });
+  const { rows, coverage, name } = select(
+    await load(sources, settings, { traceId: trace && traceIdIn(trace) }),
+    settings,
+  );
 
   if (trace) {
     const matches = findRequests(rows, trace);
@@ -34,12 +44,14 @@ export async function runExplain(texts: string[], flags: Flags): Promise<void> {
         ...coverageLines('Data', coverage),
       ]);
   } else {
-    const [summary, groups] = [summarize(rows), by && summarizeBy(rows, by)];
-    if (json) printJson({ ...summary, groups, coverage });
+    const [summary, groups] = [summarize(rows), by.length > 0 ? summarizeBy(rows, by) : undefined];
+    const limits = settings.limit.map((limit) => checkLimit(limit, rows));
+    process.exitCode = exitCodeOf(limits.map(({ result }) => result));
+    if (json) printJson({ ...summary, groups, limits, coverage });
     else
       printLines([
-        ...summaryLines(summary),
-        ...(by && groups ? groupLines(by, groups) : []),
+        ...withLimitLines(limits, summaryLines(summary)),
+        ...(groups ? groupLines(by, groups) : []),
         ...coverageLines('Data', coverage),
       ]);
   }

@@ -1,9 +1,10 @@
 #!/usr/bin/env node
 import { ListenError } from '@tokenwait/proxy';
-import { Command } from 'commander';
+import { Command, CommanderError } from 'commander';
 import manifest from '../../../package.json' with { type: 'json' };
 import { DEMO_SETTINGS, runDemo } from './demo-command.ts';
 import { runDiff } from './diff-command.ts';
+import { EXIT_CODES } from './explain/gate.ts';
 import { runExplain } from './explain-command.ts';
 import { runProxy } from './proxy-command.ts';
 import { DIFF_SETTINGS, EXPLAIN_SETTINGS } from './settings/explain-settings.ts';
@@ -16,6 +17,8 @@ import { plain } from './terminal.ts';
 const SOURCES = "files or folders of spans, or URLs of Jaeger, Tempo or proxies' admin ports";
 
 const program = new Command('tokenwait').description(manifest.description).version(manifest.version);
+// Commander would exit with 1 on a mistyped flag, which CI takes for a regression.
+program.exitOverride();
 addFlags(program.command('proxy'), PROXY_SETTINGS).description('Trace every request to vLLM.').action(runProxy);
 addFlags(program.command('explain'), EXPLAIN_SETTINGS)
   .description('Say why the slowest requests were slow.')
@@ -32,9 +35,11 @@ addFlags(program.command('sim'), SIM_SETTINGS).description('Serve the simulated 
 try {
   await program.parseAsync();
 } catch (error) {
-  if (!(error instanceof UsageError || error instanceof ListenError)) throw error;
-  console.error(`tokenwait: ${error.message.split('\n').map(plain).join('\n')}`);
-  process.exitCode = 2;
+  if (error instanceof UsageError || error instanceof ListenError)
+    console.error(`tokenwait: ${error.message.split('\n').map(plain).join('\n')}`);
+  else if (!(error instanceof CommanderError)) throw error;
+  // Commander has printed its own message. It also throws after --help and --version, with the code 0.
+  process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : EXIT_CODES.usage;
 }
 // An exporter that is still retrying would keep the process alive.
 process.stdout.write('', () => process.exit());

@@ -19,9 +19,18 @@ export type { GpuSample, SchedulerSample } from './samples.ts';
 export { partitionPoint } from './series.ts';
 export type { TopBlocker } from './summary/blockers.ts';
 export { type Diff, diffRows } from './summary/diff.ts';
-export { formatTime, MIN_SHOWN_SECONDS, percent as formatPercent, plural } from './summary/format.ts';
+export {
+  formatItl,
+  formatTime,
+  MIN_SHOWN_SECONDS,
+  percent as formatPercent,
+  plural,
+  precisePercent,
+} from './summary/format.ts';
 export { TARGET_RESULTS, targetResultOf } from './summary/goodput.ts';
 export { GROUPINGS, type Group, type Grouping, summarizeBy } from './summary/groups.ts';
+export { checkLimit, type Limit, type LimitResult } from './summary/limits.ts';
+export { retargeted } from './summary/retarget.ts';
 export { type Example, type Summary, summarize } from './summary/summarize.ts';
 export { causeWords, isEstimated, percentileSign } from './summary/verdict-words.ts';
 export type { Breakdown } from './summary/waits.ts';

@@ -2,6 +2,7 @@ import {
   type Breakdown,
   causeWords,
   formatCount,
+  formatItl,
   formatPercent,
   formatTime,
   type Group,
@@ -10,7 +11,9 @@ import {
   MIN_SHOWN_SECONDS,
   PART_NAMES,
   PHASES,
+  precisePercent,
   type Summary,
+  sum,
 } from '@tokenwait/core';
 import { bold, type Line, table } from './output.ts';
 import { blockerLines, exampleLines, percentile, requests, seconds, section } from './shared-lines.ts';
@@ -26,6 +29,7 @@ const UNANSWERED = {
   unmeasured:
     "with no TTFT, because they had neither a stream nor vLLM's --enable-per-request-metrics: not in the percentiles",
 };
+const MISSES = { slow_ttft: 'missed the TTFT target', slow_decode: 'decoded too slowly', failed: 'failed' };
 
 export function summaryLines(summary: Summary): Line[] {
   const { ttft, counts, fromMs = 0, toMs = 0, slowFromMs, slowToMs = 0, rate, cause, remedy } = summary;
@@ -45,12 +49,24 @@ export function summaryLines(summary: Summary): Line[] {
       const count = counts[fate as keyof typeof UNANSWERED];
       return count > 0 ? `  ${share(count)} ${words}` : [];
     }),
+    ...goodputLines(summary),
     ...waitLines(summary),
     ...(cause && cause !== 'none' ? section(`Cause: ${causeText(summary)}`, [`  ${remedy}`]) : []),
     ...section('Top blockers', [...blockerLines(summary.blockers), ...(tenants ? [`  By tenant: ${tenants}`] : [])]),
     ...section('Traces to open', exampleLines(summary.examples)),
     ...section('The whole request', wholeLines(summary)),
   ];
+}
+
+function goodputLines({ goodput, targetResults }: Summary): Line[] {
+  if (goodput === undefined) return [];
+  const judged = requests(sum(Object.values(targetResults)));
+  const misses = Object.entries(MISSES).flatMap(([result, words]) => {
+    const count = targetResults[result as keyof typeof MISSES];
+    return count > 0 ? `, ${formatCount(count)} ${words}` : [];
+  });
+  const met = `  ${formatCount(targetResults.met)} of ${judged} met all their targets`;
+  return section(`Goodput   ${precisePercent(goodput)}`, [met + misses.join('')]);
 }
 
 function causeText({ cause, confidence, tail }: Pick<Summary, 'cause' | 'confidence' | 'tail'>): string {
@@ -87,7 +103,6 @@ function waitLines({ tail, median }: Summary): Line[] {
 
 function wholeLines(summary: Summary): string[] {
   const { tokensPerSecond, cacheHitRatio } = summary;
-  const milliseconds = (value: number): string => (value < 0.1 ? `${(value * 1000).toFixed(1)} ms` : seconds(value));
   const row = (name: string, { p50, p99 }: Summary['itl'], show: (value: number) => string): string[] =>
     p50 === undefined || p99 === undefined ? [name, 'unknown'] : [name, `P50 ${show(p50)}`, `P99 ${show(p99)}`];
   const decodes = Object.entries(summary.decodeCauses)
@@ -97,7 +112,7 @@ function wholeLines(summary: Summary): string[] {
     row('End to end', summary.endToEnd, seconds),
     row('Prompt tokens', summary.inputTokens, formatCount),
     row('Answer tokens', summary.outputTokens, formatCount),
-    row('ITL', summary.itl, milliseconds),
+    row('ITL', summary.itl, formatItl),
     ['Tokens a second', tokensPerSecond === undefined ? 'unknown' : `P50 ${tokensPerSecond.toFixed(1)}`],
     ['Cache hit rate', cacheHitRatio === undefined ? 'unknown' : formatPercent(cacheHitRatio)],
   ];
@@ -105,33 +120,49 @@ function wholeLines(summary: Summary): string[] {
   return decodes.length > 0 ? [...lines, `  Slow or long decodes: ${decodes.join(', ')}`] : lines;
 }
 
-export function groupLines(by: Grouping, groups: Group[]): Line[] {
+export function groupLines(by: Grouping[], groups: Group[]): Line[] {
   const shown = groups.slice(0, MAX_SHOWN_GROUPS);
-  const rows = shown.map(({ name = '(none)', requests, counts, ttft, cause, confidence, tail, itl, cacheHitRatio }) => [
-    name.length > 40 ? `${name.slice(0, 20)}…${name.slice(-19)}` : name,
+  const rows = shown.map(({ keys, goodput, requests, counts, ttft, cause, confidence, tail, itl, cacheHitRatio }) => [
+    ...by.map((key) => shortened(keys[key] ?? '(none)')),
     formatCount(requests),
     formatCount(counts.slow),
     percentile(ttft, 'p50'),
     percentile(ttft, 'p99'),
     seconds(itl.p50),
     cacheHitRatio === undefined ? '-' : formatPercent(cacheHitRatio),
+    goodput === undefined ? '-' : precisePercent(goodput),
     causeText({ cause, confidence, tail }),
   ]);
   const more = groups.length - shown.length;
   return [
-    ...section(`By ${by}`, [
+    ...section(`By ${by.join(' and ')}`, [
       ...table(
-        [['', 'requests', 'slow', 'P50 TTFT', 'P99 TTFT', 'ITL', 'cached', "the tail's cause"], ...rows],
-        [0, 7],
+        [
+          [
+            ...by.map(() => ''),
+            'requests',
+            'slow',
+            'P50 TTFT',
+            'P99 TTFT',
+            'ITL',
+            'cached',
+            'goodput',
+            "the tail's cause",
+          ],
+          ...rows,
+        ],
+        [...by.keys(), by.length + 7],
       ),
       ...(more > 0 ? [`  and ${formatCount(more)} more with a lower P99, which --json lists`] : []),
     ]),
     ...section(
       'Speed at similar prompt sizes',
-      by === 'replica' && groups.length > 1 ? shown.flatMap(slowdownLine) : [],
+      by.join() === 'replica' && groups.length > 1 ? shown.flatMap(slowdownLine) : [],
     ),
   ];
 }
+
+const shortened = (name: string): string => (name.length > 40 ? `${name.slice(0, 20)}…${name.slice(-19)}` : name);
 
 function slowdownLine({ name, likeWork: slowdown }: Group): string[] {
   if (name === undefined) return [];

@@ -1,14 +1,18 @@
 import { GROUPINGS, type Grouping } from '@tokenwait/core';
+import { limit } from './limit.ts';
 import { moment } from './moment.ts';
 import { PROXY_SETTINGS } from './proxy-settings.ts';
 import type { Table, Values } from './table.ts';
 import * as value from './values.ts';
 
 function grouping(text: string): Grouping {
-  const found = GROUPINGS.find((name) => name === text.toLowerCase().replace(/s$/, ''));
+  const found = GROUPINGS.find((name) => name === text.toLowerCase().replace(/[_ ]/, '-').replace(/s$/, ''));
   if (found) return found;
-  throw new Error('is not model, replica or tenant.');
+  throw new Error('is not model, replica or tenant, nor prompt-length.');
 }
+
+/** `explain` is often run in the proxy's container, where TOKENWAIT_REPLICA names that replica and must not filter. */
+const FILTER = { takes: 'NAME', parse: value.name, separator: /,/, flagOnly: true } as const;
 
 const READING = {
   since: {
@@ -30,11 +34,21 @@ const READING = {
     separator: /,/,
     doc: "The services to read from Jaeger or Tempo. By default, all that have our spans or vLLM's.",
   },
+  tenant: { ...FILTER, doc: 'Only the requests of these tenants.' },
+  model: { ...FILTER, doc: 'Only the requests for these models.' },
+  replica: { ...FILTER, doc: 'Only the requests on these replicas.' },
   ttftTarget: {
     ...PROXY_SETTINGS.ttftTarget,
-    doc: "For vLLM's own spans: a request over this is slow. Ours keep the verdict that the proxy gave.",
+    default: undefined,
+    doc: "Judge against this target, written as for `proxy`. Without it, our spans keep their verdicts, and other sources get the proxy's default.",
   },
-  decodeTarget: { ...PROXY_SETTINGS.decodeTarget, doc: "For vLLM's own spans: fewer tokens a second is slow." },
+  decodeTarget: { ...PROXY_SETTINGS.decodeTarget, default: undefined, doc: 'Likewise, in tokens a second.' },
+  limit: {
+    takes: 'MEASURE=BOUND',
+    parse: limit,
+    separator: /,/,
+    doc: 'Exit with 1 past this: `ttft.p95=2s`, `itl.p50=40ms`, `e2e.max=1m`, `errors=1%`, `goodput=95%`. In `diff`, a sign makes it relative: `ttft.p99=+10%`.',
+  },
   json: { parse: value.onOff, default: 'false', doc: 'Print JSON.' },
   html: { takes: 'FILE', parse: value.path, doc: 'Also write a report that opens in a browser, as one file.' },
   traceUrl: {
@@ -45,8 +59,22 @@ const READING = {
 
 export const EXPLAIN_SETTINGS = {
   ...READING,
-  by: { takes: 'KEY', parse: grouping, doc: 'Also group by `model`, `replica` or `tenant`.' },
-  trace: { takes: 'ID', parse: value.name, doc: "Draw one request, by its trace id or vLLM's request id." },
+  cause: {
+    ...FILTER,
+    parse: (text: string) => value.name(text).toLowerCase().replace(/[- ]/g, '_'),
+    doc: 'Only the requests whose wait or decoding has one of these causes.',
+  },
+  by: {
+    takes: 'KEY',
+    parse: grouping,
+    separator: /,/,
+    doc: 'Also group by `model`, `replica`, `tenant` or `prompt-length`, or by several.',
+  },
+  trace: {
+    takes: 'ID',
+    parse: value.name,
+    doc: "Draw one request, by its trace id, the client's request id or vLLM's.",
+  },
 } satisfies Table;
 
 export const DIFF_SETTINGS = {
@@ -55,7 +83,7 @@ export const DIFF_SETTINGS = {
   failOnRegression: {
     parse: value.onOff,
     default: 'false',
-    doc: 'Exit with 1 on a regression, and with 3 where there is too little data to judge.',
+    doc: 'Exit with 1 on a clear rise in P99 TTFT, failures or ITL, and with 3 where there is too little data to judge.',
   },
 } satisfies Table;
 

@@ -12,8 +12,9 @@ export function addFlags(command: Command, table: Table): Command {
     if (!takes) command.option(`--no-${flag.slice(2)}`, `Turn ${flag} off.`);
   }
   const [example = ''] = Object.keys(table);
+  const exceptions = Object.keys(table).flatMap((name) => (table[name]?.flagOnly ? flagOf(name) : []));
   return command.addHelpText(
     'after',
-    `\nEach flag is also an environment variable: ${flagOf(example)} is ${variableOf(example)}.`,
+    `\nEach flag${exceptions.length > 0 ? ` but ${exceptions.join(', ')}` : ''} is also an environment variable: ${flagOf(example)} is ${variableOf(example)}.`,
   );
 }

@@ -8,6 +8,8 @@ export interface Setting<Value = unknown> {
   default?: string;
   /** It can be given several times. In an environment variable, the values are separated by this. */
   separator?: RegExp;
+  /** No environment variable sets it. */
+  flagOnly?: boolean;
   /** Standard environment variables that set it too, in order of precedence, each with its own parser where it needs one. */
   variables?: Record<string, Parse<Value> | undefined>;
 }
@@ -44,7 +46,7 @@ export function readSettings<Declared extends Table>(
   const problems: string[] = [];
   const values: Record<string, unknown> = {};
   for (const [name, setting] of Object.entries(table)) {
-    const variables = { [variableOf(name)]: undefined, ...setting.variables };
+    const variables = setting.flagOnly ? {} : { [variableOf(name)]: undefined, ...setting.variables };
     const variable = Object.keys(variables).find((each) => isSet(each, env));
     const fromVariable = flags[name] === undefined ? variable : undefined;
     const given = flags[name] ?? (fromVariable ? env[fromVariable] : setting.default) ?? [];

@@ -3,7 +3,9 @@ import { formatCount, formatSeconds, sum } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { blockersOf, type TopBlocker } from './blockers.ts';
 import { MIN_SHOWN_SECONDS, percent } from './format.ts';
+import { goodputOf } from './goodput.ts';
 import { type Judgement, judge, MIN_REQUESTS } from './judge.ts';
+import { failureRise, itlRise } from './regressions.ts';
 import { countsOf, type Example, examplesOf, MAX_LISTED, remedyOf, type Summary, ttftOf } from './summarize.ts';
 import { bandOf, breakdownOf, type Part, TAIL_SHARES, tailShareFor, waitsOf } from './waits.ts';
 import { ascending, inTimeOrder, type Sample, totalWeight } from './weighted.ts';
@@ -17,10 +19,13 @@ import {
   trafficNote,
 } from './what-changed.ts';
 
-export type DiffSide = Pick<Summary, 'requests' | 'counts' | 'ttft'>;
+export type DiffSide = Pick<Summary, 'requests' | 'counts' | 'ttft' | 'goodput' | 'targetResults'>;
 
 export interface Diff extends Judgement {
+  /** Of P99 TTFT alone. */
   regressed: boolean;
+  /** All that clearly got worse, in the order in which `headline` gives it. */
+  regressions: ('failures' | 'ttft' | 'itl')[];
   /** Of P99 TTFT, in seconds. Absent where a side has no TTFT at all. */
   change?: number;
   /** They add up to `change`. The one that did most comes first, and `baseline`, which is no cause, last. */
@@ -44,6 +49,21 @@ export interface Diff extends Judgement {
 
 export function diffRows(beforeRows: readonly RequestRow[], afterRows: readonly RequestRow[]): Diff {
   const [old, now] = [prepare(beforeRows), prepare(afterRows)];
+  const diff = diffTtft(old, now);
+  // A run whose requests fail, or decode slowly, often has the better TTFT. That must not read as good news.
+  const worse = [
+    ['failures', failureRise(old.rows, now.rows)],
+    ['ttft', diff.regressed && diff.headline],
+    ['itl', itlRise(old.rows, now.rows)],
+  ] as const;
+  return {
+    ...diff,
+    regressions: worse.flatMap(([name, sentence]) => (sentence ? name : [])),
+    headline: [...worse.map(([, sentence]) => sentence), !diff.regressed && diff.headline].filter(Boolean).join(' '),
+  };
+}
+
+function diffTtft(old: PreparedSide, now: PreparedSide): Omit<Diff, 'regressions'> {
   const [before, after] = [old.side, now.side];
   const [from, to] = [before.ttft.p99, after.ttft.p99];
   const traffic = trafficChange(old.rows, now.rows);
@@ -90,11 +110,18 @@ export function diffRows(beforeRows: readonly RequestRow[], afterRows: readonly 
   };
 }
 
+type PreparedSide = ReturnType<typeof prepare>;
+
 function prepare(unordered: readonly RequestRow[]) {
   const rows = inTimeOrder(unordered);
   const waits = waitsOf(rows);
   const sorted = ascending(waits);
-  const side: DiffSide = { requests: Math.round(totalWeight(rows)), counts: countsOf(rows), ttft: ttftOf(sorted) };
+  const side: DiffSide = {
+    requests: Math.round(totalWeight(rows)),
+    counts: countsOf(rows),
+    ttft: ttftOf(sorted),
+    ...goodputOf(rows),
+  };
   return { rows, waits, sorted, side };
 }
 

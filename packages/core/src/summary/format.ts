@@ -1,8 +1,15 @@
-import { formatCount } from '../numbers.ts';
+import { formatCount, formatSeconds } from '../numbers.ts';
 
 /** A small share does not round to nothing. */
 export const percent = (share: number): string =>
   `${share < 0.095 ? Number((share * 100).toPrecision(1)) : Math.round(share * 100)}%`;
+
+/** For a share that is compared with a limit, where 99.5% must not read as 100%. */
+export const precisePercent = (share: number): string => `${Number((share * 100).toFixed(2))}%`;
+
+/** Whole milliseconds are too coarse for the gap between tokens. */
+export const formatItl = (seconds: number): string =>
+  seconds < 0.1 ? `${(seconds * 1000).toFixed(1)} ms` : formatSeconds(seconds);
 
 export const plural = (value: number, noun: string, nouns = `${noun}s`): string =>
   `${formatCount(value)} ${Math.round(value) === 1 ? noun : nouns}`;

@@ -1,5 +1,5 @@
 import type { RequestRow } from '../row.ts';
-import { weightOf } from './weighted.ts';
+import { meanOf, weightOf } from './weighted.ts';
 
 /** Whether a request met all of its targets, or else the first way in which it missed them. */
 export const TARGET_RESULTS = ['met', 'failed', 'slow_ttft', 'slow_decode'] as const;
@@ -15,6 +15,9 @@ const FAILED_OUTCOMES = new Set<RequestRow['outcome']>(['upstream_error', 'trunc
 
 /** The client got an error, or a broken answer. A refusal counts: a smaller `--max-model-len` shows as nothing else. */
 export const hasFailed = ({ outcome }: RequestRow): boolean => FAILED_OUTCOMES.has(outcome);
+
+export const failureShareOf = (rows: readonly RequestRow[]): number | undefined =>
+  meanOf(rows, (row) => Number(hasFailed(row)));
 
 /** `long_output` is the one decode cause that is given to a request within its target. */
 export const decodedSlowly = ({ decode }: RequestRow): boolean =>

@@ -1,16 +1,17 @@
 import { legsOf } from '../legs/pair.ts';
-import { highest } from '../numbers.ts';
+import { formatCount, highest } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { compareCosts, costsOf, type Slowdown } from './engine-speed.ts';
 import { type Summary, summarize } from './summarize.ts';
 import { groupBy, inTimeOrder } from './weighted.ts';
 
-export const GROUPINGS = ['model', 'replica', 'tenant'] as const;
+export const GROUPINGS = ['model', 'replica', 'tenant', 'prompt-length'] as const;
 export type Grouping = (typeof GROUPINGS)[number];
 
 export interface Group extends Summary {
-  /** Absent for the requests that have none. */
+  /** The values of its keys, joined. Absent for the requests that have none. */
   name?: string;
+  keys: Partial<Record<Grouping, string>>;
   /** A replica's slowdown for similar prompt sizes, against the replica beside which it looks worst. */
   likeWork?: Slowdown & { against: string };
 }
@@ -18,12 +19,25 @@ export interface Group extends Summary {
 /** Replicas are compared in pairs, which is quadratic, so each is compared with only this many of the busiest. */
 const MAX_REFERENCE_REPLICAS = 64;
 
+/** Each is four times the last, so that a few groups span a chat turn and a whole context window. */
+const PROMPT_LENGTH_BOUNDS_TOKENS = [256, 1024, 4096, 16_384, 65_536];
+const PROMPT_LENGTH_NAMES = [...PROMPT_LENGTH_BOUNDS_TOKENS, undefined].map((to, index) => {
+  const from = PROMPT_LENGTH_BOUNDS_TOKENS[index - 1] ?? 0;
+  if (to === undefined) return `over ${formatCount(from)} tokens`;
+  return `${from === 0 ? 'up' : formatCount(from + 1)} to ${formatCount(to)} tokens`;
+});
+
 /** The highest P99 first. */
-export function summarizeBy(rows: readonly RequestRow[], by: Grouping): Group[] {
+export function summarizeBy(rows: readonly RequestRow[], by: Grouping | readonly Grouping[]): Group[] {
+  const keys = [by].flat();
+  const valuesOf = (row: RequestRow): (string | undefined)[] => keys.map((key) => keyValue(row, key));
   // A request with two legs was on two replicas, and each answers for its own leg.
-  const units = by === 'replica' ? rows.flatMap(legsOf) : rows;
-  const groups = [...groupBy(inTimeOrder(units), (row) => row[by] ?? '')].sort((a, b) => b[1].length - a[1].length);
-  const costs = new Map(by === 'replica' ? groups.flatMap(([name, own]) => (name ? [[name, costsOf(own)]] : [])) : []);
+  const units = keys.includes('replica') ? rows.flatMap(legsOf) : rows;
+  const groups = [...groupBy(inTimeOrder(units), (row) => valuesOf(row).join('\0'))].sort(
+    (a, b) => b[1].length - a[1].length,
+  );
+  const byReplicaAlone = keys.every((key) => key === 'replica');
+  const costs = new Map(byReplicaAlone ? groups.flatMap(([name, own]) => (name ? [[name, costsOf(own)]] : [])) : []);
   const references = [...costs].slice(0, MAX_REFERENCE_REPLICAS);
   const slowdownOf = (name: string): Group['likeWork'] => {
     const own = costs.get(name);
@@ -34,6 +48,21 @@ export function summarizeBy(rows: readonly RequestRow[], by: Grouping): Group[] 
       .sort((a, b) => worst(b) - worst(a))[0];
   };
   return groups
-    .map(([name, own]) => ({ name: name || undefined, ...summarize(own), likeWork: slowdownOf(name) }))
+    .map(([id, own]) => {
+      const values = valuesOf(own[0] as RequestRow);
+      return {
+        name: values.some(Boolean) ? values.map((value) => value ?? '(none)').join(' / ') : undefined,
+        keys: Object.fromEntries(keys.map((key, index) => [key, values[index]])),
+        ...summarize(own),
+        likeWork: slowdownOf(id),
+      };
+    })
     .sort((a, b) => (b.ttft.p99 ?? 0) - (a.ttft.p99 ?? 0));
+}
+
+function keyValue(row: RequestRow, key: Grouping): string | undefined {
+  if (key !== 'prompt-length') return row[key] || undefined;
+  const { inputTokens } = row;
+  if (inputTokens === undefined) return undefined;
+  return PROMPT_LENGTH_NAMES.at(PROMPT_LENGTH_BOUNDS_TOKENS.findIndex((bound) => inputTokens <= bound));
 }

@@ -3,6 +3,7 @@ import { largest } from '../numbers.ts';
 import type { RequestId } from '../record.ts';
 import type { RequestRow } from '../row.ts';
 import { type BlockingTenant, blockersOf, blockingTenantsOf, type TopBlocker } from './blockers.ts';
+import { type Goodput, goodputOf } from './goodput.ts';
 import { cacheHitRatioOf, rateOf } from './traffic.ts';
 import { type Breakdown, bandOf, breakdownOf, type Fate, fateOf, tailShareFor, waitsOf } from './waits.ts';
 import {
@@ -28,7 +29,7 @@ export interface Example extends RequestId {
 }
 
 /** Durations are seconds. Counts and percentiles honour sampling weights. Unknown is absent. */
-export interface Summary {
+export interface Summary extends Goodput {
   requests: number;
   /** How many of them have a span, which under sampling is fewer. */
   recorded: number;
@@ -94,6 +95,7 @@ export function summarize(unordered: readonly RequestRow[]): Summary {
     rate: rateOf(rows),
     counts: countsOf(rows),
     ttft: ttftOf(waits),
+    ...goodputOf(rows),
     tail,
     median: tail && breakdownOf(bandOf(waits, 0.45, 0.55)),
     cause,
@@ -140,7 +142,7 @@ export function ttftOf(waits: readonly Sample[]): Summary['ttft'] {
   return { ...ttft, atLeast: open.map(([name]) => name) };
 }
 
-function leadingCause({ causes }: Breakdown): Cause {
+export function leadingCause({ causes }: Pick<Breakdown, 'causes'>): Cause {
   const [[cause, seconds] = ['unexplained' as const, 0]] = largest(CAUSES.map((each) => [each, causes[each] ?? 0]));
   return seconds > 0 ? cause : 'unexplained';
 }

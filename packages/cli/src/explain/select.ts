@@ -1,0 +1,62 @@
+import type { Reading } from '@tokenwait/analysis';
+import { type RequestRow, retargeted, targetRulesOf, unknownInTargets } from '@tokenwait/core';
+import type { ReadingSettings } from '../settings/explain-settings.ts';
+import { targetsOf } from '../settings/proxy-settings.ts';
+import { UsageError } from '../settings/table.ts';
+import { plain } from '../terminal.ts';
+import { requests } from './shared-lines.ts';
+
+const FILTERS = ['tenant', 'model', 'replica', 'cause'] as const;
+type Filter = (typeof FILTERS)[number];
+/** Enough to spot a typo, on one line. */
+const MAX_SUGGESTED_NAMES = 10;
+
+/** Judges the requests against the targets that were given, and keeps those that pass the filters. */
+export function select<Read extends Reading & { name: string }>(
+  reading: Read,
+  settings: ReadingSettings & { cause?: string[] },
+): Read {
+  const { name, coverage } = reading;
+  const rules = targetRulesOf(targetsOf(settings));
+  const hasTargets = rules.ttft.length + rules.decode.length > 0;
+  const all = hasTargets ? reading.rows.map((row) => retargeted(row, rules)) : reading.rows;
+  const isKnown = (key: Filter) => (wanted: string) => all.some((row) => valuesOf(row, key).includes(wanted));
+  const warn = (text: string): void => console.error(plain(`tokenwait: ${name}: ${text}`));
+  for (const key of ['model', 'tenant'] as const) {
+    for (const unknown of unknownInTargets(rules, key, isKnown(key)))
+      warn(`a target names the ${key} ${JSON.stringify(unknown)}, which no request has. ${namesIn(all, key)}`);
+  }
+
+  const filters = FILTERS.flatMap((key) => (settings[key]?.length ? { key, wanted: settings[key] } : []));
+  const passes = (row: RequestRow): boolean =>
+    filters.every(({ key, wanted }) => valuesOf(row, key).some((value) => value && wanted.includes(value)));
+  const rows = filters.length > 0 ? all.filter(passes) : all;
+  const conditions = filters.map(({ key, wanted }) => `the ${key} ${wanted.join(' or ')}`).join(' and ');
+  if (rows.length === 0) {
+    const known = filters.map(({ key }) => namesIn(all, key)).join(' ');
+    throw new UsageError(plain(`${name}: none of its ${requests(all.length)} has ${conditions}. ${known}`));
+  }
+  for (const { key, wanted } of filters) {
+    for (const unknown of wanted.filter((each) => !isKnown(key)(each)))
+      warn(`no request has the ${key} ${JSON.stringify(unknown)}. ${namesIn(all, key)}`);
+  }
+
+  const changed = all.filter((row, index) => row !== reading.rows[index]).length;
+  const notes = [
+    ...coverage.notes,
+    ...(changed > 0 ? [`The given targets change the verdicts of ${requests(changed)}.`] : []),
+    ...(filters.length > 0 ? [`Kept the ${requests(rows.length)}, of ${all.length}, with ${conditions}.`] : []),
+  ];
+  return { ...reading, rows, coverage: { ...coverage, notes } };
+}
+
+/** A request has a cause for its wait, and one for its decoding. `none` is the wait's. */
+function valuesOf(row: RequestRow, key: Filter): (string | undefined)[] {
+  return key === 'cause' && row.decode?.cause !== 'none' ? [row.cause, row.decode?.cause] : [row[key]];
+}
+
+function namesIn(rows: readonly RequestRow[], key: Filter): string {
+  const names = [...new Set(rows.flatMap((row) => valuesOf(row, key)))].filter(Boolean).sort();
+  if (names.length === 0) return `It has no ${key}s.`;
+  return `Its ${key}s: ${names.slice(0, MAX_SUGGESTED_NAMES).join(', ')}${names.length > MAX_SUGGESTED_NAMES ? ', …' : '.'}`;
+}
