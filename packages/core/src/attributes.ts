@@ -137,6 +137,16 @@ const VERDICT = {
   'tokenwait.blocker.span_id': ['string', "That request's span."],
   'tokenwait.blocker.tenant': ['string', "That request's tenant."],
   'tokenwait.blocker.seconds': ['seconds', 'What that request cost it.'],
+  'tokenwait.holder.tenant': [
+    'string',
+    'The tenant that held most of the slots, KV blocks or adapter slots that it waited for.',
+  ],
+  'tokenwait.holder.share': [
+    'share',
+    'How much of them, on average over its wait. With no tenant, the share of the requests that have none.',
+  ],
+  'tokenwait.holder.description': ['string', 'The requests that held them, as in "32 requests with long answers".'],
+  'tokenwait.holder.trace_ids': ['strings', 'Up to three of those that held the most.'],
   'tokenwait.blocked.requests': ['count', 'On a blocker: the slow requests that it is the blocker of.'],
   'tokenwait.blocked.seconds': ['seconds', 'What it cost them in all.'],
   'tokenwait.prefix_cache.missed_tokens': [

@@ -3,13 +3,14 @@
 import type { EngineModel } from './engine/engine-model.ts';
 import type { Interval } from './engine/evidence.ts';
 import { promptTokens } from './engine/prefill-cost.ts';
-import type { TrackedRequest } from './engine/requests.ts';
 import { type EngineSpanWatch, mergeSequences } from './engine-spans.ts';
 import type { RequestEvent } from './events.ts';
 import { sum } from './numbers.ts';
 import { phasesOf, waitEndOf, withEngineTiming } from './phases.ts';
+import { type OnSlow, ProvisionalVerdicts, type RowQuery, type Unreported } from './provisional.ts';
 import { type EngineTiming, keyOf, type RequestRecord, type RequestStart, recordOf } from './record.ts';
 import type { Report } from './report.ts';
+import type { RequestRow } from './row.ts';
 import { stateDuring } from './state.ts';
 import type { TargetSubject } from './targets.ts';
 import { awaitsGauges, withEstimatedFirstToken } from './verdict/first-token.ts';
@@ -21,21 +22,17 @@ export interface EngineContext {
   engineSpans?: EngineSpanWatch;
   targetsOf(request: TargetSubject): Targets;
   onReport(key: string, report: Report): void;
+  onSlow?: OnSlow;
 }
 
-/** A stream that has no token yet. Of an unstreamed request we cannot tell. */
+/** A stream that has no token yet, or an unstreamed request that the gauges or a stall show to have none. */
 export interface WaitingRequest extends Pick<RequestStart, 'traceId' | 'spanId' | 'replica' | 'model' | 'tenant'> {
   seconds: number;
 }
 
-interface Entry {
-  key: string;
-  start: RequestStart;
-  /** Absent on routes whose replies we do not read. */
-  request?: TrackedRequest;
+interface Entry extends Unreported {
   /** From vLLM's spans, one for each sequence. */
   timings: EngineTiming[];
-  record?: RequestRecord;
   /** The record has all that it will get. */
   complete?: boolean;
   costLearned?: boolean;
@@ -54,6 +51,7 @@ export class EngineTracker {
   readonly model: EngineModel;
   readonly #context: EngineContext;
   readonly #judge: Judge;
+  readonly #provisional: ProvisionalVerdicts;
   readonly #entries = new Map<string, Entry>();
   /** Ended, and not yet reported. */
   readonly #held = new Set<Entry>();
@@ -67,11 +65,17 @@ export class EngineTracker {
     this.model = model;
     this.#context = context;
     this.#judge = new Judge(model);
+    this.#provisional = new ProvisionalVerdicts(model, {
+      targetsOf: (entry) => this.#targetsOf(entry),
+      onSlow: context.onSlow,
+    });
   }
 
   sent(key: string, start: RequestStart, at: number): void {
     const request = start.generates ? this.model.sent(start, at) : undefined;
-    this.#entries.set(key, { key, start, request, timings: [] });
+    const entry = { key, start, request, timings: [] };
+    this.#entries.set(key, entry);
+    this.#provisional.watch(entry);
   }
 
   /** Drops a request without a report. */
@@ -106,19 +110,23 @@ export class EngineTracker {
     for (const entry of this.#held) this.#complete(entry, false);
     const behind = !this.#judgeThoseDue();
     this.#budget = budget;
-    return behind;
+    return !this.#provisional.tick(at, budget) || behind;
   }
 
   /** The longest waits first. */
   waiting(now: number, limit: number): WaitingRequest[] {
     const waiting: WaitingRequest[] = [];
     for (const request of this.model.requests.waits.open) {
-      const start = request.streamed && request.endedAt === undefined && this.#entries.get(keyOf(request))?.start;
+      const start = this.model.occupancy.stageOf(request) === 'waiting' && this.#entries.get(keyOf(request))?.start;
       if (!start) continue;
       const { traceId, spanId, replica, model, tenant, startedAt } = start;
       if (waiting.push({ traceId, spanId, replica, model, tenant, seconds: now - startedAt }) === limit) break;
     }
     return waiting;
+  }
+
+  provisionalRows(query: RowQuery): RequestRow[] {
+    return this.#provisional.rows(this.#entries.values(), query);
   }
 
   flush(): void {
@@ -237,7 +245,7 @@ export class EngineTracker {
   }
 
   /** vLLM counts a prompt's tokens only at the end of the reply. Until then, they are estimated from its text. */
-  #targetsOf({ start, request, record }: Entry): Targets {
+  #targetsOf({ start, request, record }: Unreported): Targets {
     const tokens = record?.inputTokens ?? (request && promptTokens(request, this.model.profile.tokensPerByte));
     return this.#context.targetsOf({ model: start.model, tenant: start.tenant, promptTokens: tokens });
   }
@@ -245,6 +253,7 @@ export class EngineTracker {
   #remove(entry: Entry): void {
     this.#entries.delete(entry.key);
     this.#held.delete(entry);
+    this.#provisional.forget(entry);
     this.#unjudged.delete(entry);
   }
 }

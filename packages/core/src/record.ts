@@ -60,6 +60,8 @@ export interface RequestStart extends RequestId {
   streamed: boolean;
   model?: string;
   tenant?: string;
+  /** The id that the client gave it. */
+  requestId?: string;
   /** Choices times prompts: how many sequences the engine runs for it. */
   sequences?: number;
   prompt?: Prompt;
@@ -109,6 +111,7 @@ export function recordOf(
     streamed: known.streamed,
     model: end.model,
     tenant: known.tenant,
+    requestId: known.requestId,
     sequences: known.sequences,
     prompt: known.prompt,
     headersAt: known.headersAt,

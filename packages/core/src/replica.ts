@@ -72,7 +72,7 @@ export class Replica {
   }
 
   #newEngine(name: string): EngineTracker {
-    const { receivesEngineSpans, targetsOf, onReport, onAlert } = this.#context;
+    const { receivesEngineSpans, targetsOf, onReport, onSlow, onAlert } = this.#context;
     const model: EngineModel = new EngineModel(name, this.gpu, (alert) => {
       // Several engines are no obstacle while every request names its rank.
       const { streams, unstreamed } = model.requests;
@@ -83,6 +83,7 @@ export class Replica {
       engineSpans: receivesEngineSpans ? this.engineSpans : undefined,
       targetsOf,
       onReport,
+      onSlow,
     });
   }
 }

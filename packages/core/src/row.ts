@@ -1,14 +1,17 @@
 import type { SpanAttributes } from './attributes.ts';
 import { type Cause, type DecodeCause, WAIT_ATTRIBUTES } from './causes/index.ts';
+import type { Stage } from './engine/occupancy.ts';
 import { PHASES, type PhaseName } from './phases.ts';
 import type { EngineTiming, Outcome, RequestId, RequestStart } from './record.ts';
 
-/** One finished request, as summaries and the page use it. Plain JSON; durations are seconds; unknown is absent. */
+/** One request, as summaries and the page use it. Plain JSON; durations are seconds; unknown is absent. */
 export interface RequestRow extends RequestId {
   /** Milliseconds since the epoch. */
   startMs: number;
   duration: number;
-  outcome: Outcome;
+  /** `open` comes only from a live proxy. Its verdict is then provisional, and `stage` says where it is, if that is known. */
+  outcome: Outcome | 'open';
+  stage?: Stage;
   /** How many requests it stands for, under sampling. Absent means 1. */
   weight?: number;
   /** The id that the client gave it. */
@@ -37,6 +40,7 @@ export interface RequestRow extends RequestId {
   /** They add up to the TTFT or its lower bound, on fast requests too. */
   wait: Partial<Record<Cause | 'baseline', number>>;
   blocker?: RequestId & { tenant?: string; seconds?: number };
+  holder?: { tenant?: string; share: number; description?: string; traceIds?: string[] };
   blocked?: { requests: number; seconds: number };
   missReason?: string;
   decode?: { cause: DecodeCause; evidence?: string; remedy?: string; blocker?: RequestId };
@@ -61,6 +65,7 @@ export function rowOf(
     traceId && spanId ? { traceId, spanId } : undefined;
   const blocker = idOf(attributes['tokenwait.blocker.trace_id'], attributes['tokenwait.blocker.span_id']);
   const [victims, harm] = [attributes['tokenwait.blocked.requests'], attributes['tokenwait.blocked.seconds']];
+  const heldShare = attributes['tokenwait.holder.share'];
   const decodeCause = attributes['tokenwait.decode.cause'] as DecodeCause | undefined;
   const row: RequestRow = {
     traceId: span.traceId,
@@ -94,6 +99,15 @@ export function rowOf(
       tenant: attributes['tokenwait.blocker.tenant'],
       seconds: attributes['tokenwait.blocker.seconds'],
     },
+    holder:
+      heldShare === undefined
+        ? undefined
+        : {
+            tenant: attributes['tokenwait.holder.tenant'],
+            share: heldShare,
+            description: attributes['tokenwait.holder.description'],
+            traceIds: attributes['tokenwait.holder.trace_ids'],
+          },
     blocked: victims === undefined || harm === undefined ? undefined : { requests: victims, seconds: harm },
     missReason: attributes['tokenwait.prefix_cache.miss_reason'],
     decode: decodeCause && {

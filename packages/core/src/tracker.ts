@@ -3,13 +3,15 @@
 import type { EngineTracker, WaitingRequest } from './engine-tracker.ts';
 import type { RequestEvent, TrackerEvent } from './events.ts';
 import { highest } from './numbers.ts';
+import type { OnSlow, RowQuery } from './provisional.ts';
 import { Replica, type ReplicaAlert } from './replica.ts';
 import type { Report } from './report.ts';
+import type { RequestRow } from './row.ts';
 import { type TargetRules, type TargetSettings, type TargetSubject, targetFor, targetRulesOf } from './targets.ts';
 import type { Targets } from './verdict/verdict.ts';
 
 export interface TrackerSettings extends TargetSettings {
-  /** Name no blocker of another tenant. */
+  /** Name no blocker or holder of another tenant. */
   isolateTenants?: boolean;
   /** Seconds without a step, while there is work, before an engine counts as stuck. */
   stuckAfter?: number;
@@ -26,6 +28,7 @@ export type Notice = ReplicaAlert & { replica: string };
 interface Listener {
   onReport(key: string, report: Report): void;
   onNotice(notice: Notice): void;
+  onSlow?: OnSlow;
 }
 
 export class Tracker {
@@ -69,13 +72,18 @@ export class Tracker {
     } else this.#applyToRequest(event);
   }
 
-  /** The streams that have waited longest for a first token, up to `limit` for each replica. */
+  /** The requests that have waited longest for a first token, up to `limit` for each replica. */
   waiting(now: number, limit: number): WaitingRequest[] {
     const longestFirst = (a: WaitingRequest, b: WaitingRequest): number => b.seconds - a.seconds;
     const of = ({ engines }: Replica): WaitingRequest[] => engines.flatMap((engine) => engine.waiting(now, limit));
     return [...this.#replicas.values()]
       .flatMap((each) => of(each).sort(longestFirst).slice(0, limit))
       .sort(longestFirst);
+  }
+
+  /** The requests that have no report yet, with provisional verdicts. */
+  provisionalRows(query: RowQuery): RequestRow[] {
+    return this.#engines().flatMap((engine) => engine.provisionalRows(query));
   }
 
   /** The last tick left reports that are ready, so another should follow soon. */
@@ -129,6 +137,7 @@ export class Tracker {
     const replica = new Replica(name, {
       receivesEngineSpans: this.#settings.receivesEngineSpans === true,
       targetsOf: (request) => this.#targetsOf(request),
+      onSlow: this.#listener.onSlow,
       onAlert: (alert) => this.#listener.onNotice({ ...alert, replica: name }),
       onReport: (key, report) => {
         this.#places.delete(key);

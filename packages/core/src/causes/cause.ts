@@ -1,6 +1,7 @@
 // What a cause is, and what it is given. A verdict first measures where a request's time went, in segments that name no
 // cause. Each cause then takes the seconds that it has evidence for, from those that the causes before it have left.
 import type { Evidence } from '../engine/evidence.ts';
+import type { Resource } from '../engine/holdings.ts';
 import { formatCount, formatSeconds } from '../numbers.ts';
 import type { RequestId, RequestRecord } from '../record.ts';
 import type { SchedulerSample } from '../samples.ts';
@@ -143,6 +144,8 @@ export interface CauseDefinition {
      * where the steps show that some limit held, and no cause has a proven one.
      */
     limit?(queue: QueueState): { rule: string; proven: boolean } | undefined;
+    /** For a wait for something that other requests hold. `words` follow "held 94% of". */
+    resource?: { kind: Resource; words: string };
   };
   /** For a cause of slow decoding. Its sentence follows "200 tokens came at 12.0 a second". */
   decode?: Explanation<DecodeFacts>;

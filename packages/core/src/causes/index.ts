@@ -61,6 +61,10 @@ export const PART_NAMES = Object.fromEntries([
   ['baseline', 'ordinary steps'],
 ]) as Record<(typeof LIST)[number]['name'] | 'baseline', string>;
 
+export function resourceOf(cause: string | undefined): Entry<'wait'>['resource'] {
+  return WAIT_CAUSES.find(({ name }) => name === cause)?.resource;
+}
+
 export function remedyFor(cause: Cause): string {
   return (WAIT_CAUSES.find(({ name }) => name === cause) ?? unexplained.wait).remedy;
 }

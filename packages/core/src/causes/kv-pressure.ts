@@ -26,6 +26,7 @@ export const kvPressure = defineCause({
       // The head of the queue may be one that we cannot size: preempted, or not ours.
       return kvCacheUsage > 0.5 ? { rule: 'cache_mostly_full', proven: false } : undefined;
     },
+    resource: { kind: 'kvCache', words: 'the KV cache in use' },
     detect: heldBy('kv_pressure'),
     evidence({ holds }, part) {
       const { queue } = holds.get('kv_pressure') as Hold;

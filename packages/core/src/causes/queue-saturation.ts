@@ -18,6 +18,7 @@ export const queueSaturation = defineCause({
       const nearMost = queued.some((sample) => slotsLookFull(sample, learned.mostRunning, 1));
       return nearMost ? { rule: 'most_ever_running', proven: false } : undefined;
     },
+    resource: { kind: 'slots', words: 'the slots' },
     detect: heldBy('queue_saturation'),
     evidence({ holds }, part) {
       const { queue } = holds.get('queue_saturation') as Hold;

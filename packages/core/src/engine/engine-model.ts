@@ -5,7 +5,9 @@ import type { GpuSample, SchedulerSample } from '../samples.ts';
 import type { Series } from '../series.ts';
 import type { Evidence, Interval, Step } from './evidence.ts';
 import { type GaugeAlert, GaugeWatch } from './gauge-watch.ts';
+import { Holdings } from './holdings.ts';
 import { EngineProfile } from './learned.ts';
+import { Occupancy } from './occupancy.ts';
 import { EngineRequests, type TrackedRequest } from './requests.ts';
 import { type StallLimits, StallWatch } from './stall-watch.ts';
 import { MIN_SLOWDOWN_RATIO } from './step-baseline.ts';
@@ -33,6 +35,8 @@ export class EngineModel {
   readonly name: string;
   readonly requests = new EngineRequests((request) => this.longestPrefillSeconds(request));
   readonly gauges = new GaugeWatch();
+  readonly occupancy = new Occupancy(this);
+  readonly holdings = new Holdings();
   /** Shared by the engines of a replica, because a reading does not say which rank its GPU serves. */
   readonly gpu: Series<GpuSample>;
   profile = new EngineProfile();
@@ -56,6 +60,10 @@ export class EngineModel {
 
   get steps(): Series<Step> {
     return this.#steps.steps;
+  }
+
+  get stalledSince(): number | undefined {
+    return this.#stall.stalledSince;
   }
 
   get stuckSeconds(): number | undefined {
@@ -125,6 +133,8 @@ export class EngineModel {
     // The restart came at some time between the last scrape of the old process and this one, so we take the middle.
     if (kind === 'restarted') [this.profile, this.#restartedAt] = [new EngineProfile(), ((last?.at ?? at) + at) / 2];
     this.#steps.sample(last, sample);
+    if (!sample.fromSpans) this.occupancy.sample(sample);
+    if (!sample.fromSpans && sample.waiting) this.holdings.add(sample, this.occupancy.running());
     if (kind) this.#onAlert({ kind });
   }
 

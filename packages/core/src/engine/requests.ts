@@ -45,7 +45,7 @@ export interface OurCounts {
 }
 
 /** Beyond the running step, the API server can take this long to pass a request's end on to its gauges. */
-const GAUGE_LAG_SECONDS = 0.15;
+export const GAUGE_LAG_SECONDS = 0.15;
 /** A character can take four byte tokens, of which only the last has text. A longer silence is a real absence. */
 const MAX_SILENT_STEPS = 4;
 /** These bound memory. Few requests are preempted so often, and few engines end so many requests in one step. */

@@ -28,6 +28,11 @@ export class StallWatch {
     return this.#stuck && this.#current ? this.#current.to - this.#current.from : undefined;
   }
 
+  /** While a stall lasts: the last sign of a step before it. */
+  get stalledSince(): number | undefined {
+    return this.#current && this.#progressAt;
+  }
+
   /** Returns for how long the engine was stuck, if it was. */
   progress(at: number): number | undefined {
     if (this.#current) this.#current.to = at;

@@ -5,6 +5,7 @@ import type { EngineModel } from '../engine/engine-model.ts';
 import type { TrackedRequest } from '../engine/requests.ts';
 import { waitEndOf } from '../phases.ts';
 import type { RequestRecord } from '../record.ts';
+import { withHolder } from './holder.ts';
 import { decodeVerdict, type Targets, type Verdict, type WaitVerdict, waitVerdict } from './verdict.ts';
 import { type QueuedTime, queuedTimeOf } from './wait-time.ts';
 
@@ -34,7 +35,7 @@ export class Judge {
         queued.push(this.#second(second));
     }
     const evidence = this.#engine.evidenceAround({ from: queued.at(-1)?.to ?? from, to }, request);
-    return waitVerdict(record, to, evidence, queued, targets);
+    return withHolder(waitVerdict(record, to, evidence, queued, targets), record, this.#engine.holdings, targets);
   }
 
   decode(

@@ -9,13 +9,14 @@ import type { EngineTiming, RequestRecord } from '../record.ts';
 import { confidenceOf } from './confidence.ts';
 import { decodeTimeOf, onTargetTime } from './decode-time.ts';
 import { estimateTiming } from './estimate.ts';
+import type { Holder } from './holder.ts';
 import { prefillSampleOf, timelineOf } from './timeline.ts';
 import { type QueuedTime, waitTimeOf } from './wait-time.ts';
 
 export interface Targets {
   ttftSeconds: number;
   tokensPerSecond: number;
-  /** Name no blocker of another tenant. */
+  /** Name no blocker or holder of another tenant. */
   isolateTenants: boolean;
 }
 
@@ -35,6 +36,8 @@ export interface WaitVerdict extends Verdict<Cause> {
   confidence?: number;
   /** Whom to charge with the harm, even where it may not be shown. */
   culprit?: Blocker;
+  /** As it may be shown. */
+  holder?: Holder;
   miss?: CacheMiss;
   /** For one of two legs: the TTFT target, which is for their sum. */
   sharedTarget?: number;
