@@ -99,6 +99,7 @@ export async function launchProxy(flags: Flags, env: Environment, { log, rows, o
     maxBodyBytes: settings.maxBodySize,
     maxHeldBodyBytes: Math.max(settings.maxHeldBodies, settings.maxBodySize),
     injectUsage: settings.injectUsage,
+    pickRank: settings.pickRank,
     tenantHeader: settings.tenantHeader,
     traceIdHeader: settings.traceIdHeader,
     pageHtml: renderLivePage({ traceUrl: settings.traceUrl }),

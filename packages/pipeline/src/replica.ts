@@ -23,6 +23,8 @@ export class Replica {
   readonly index: number;
   /** @internal Its `/metrics` has vLLM's series. */
   isVllm = false;
+  /** @internal How many data-parallel ranks the last scrape showed, or 0 if it failed. */
+  ranks = 0;
   /** @internal */
   config: EngineConfig = {};
   readonly #models = new Set<string>();

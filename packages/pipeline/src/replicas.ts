@@ -52,13 +52,17 @@ export class Replicas {
       this.#watches.push(
         watchScheduler({
           ...{ url, headers, ca, intervalMs, now },
-          onStatus: (status) => onStatus(`${name} scheduler`, status),
+          onStatus: (status) => {
+            if (!status.ok) replica.ranks = 0;
+            onStatus(`${name} scheduler`, status);
+          },
           onTimeout: () => this.samples.push({ type: 'unresponsive', replica: name, at: now() }),
           onConfig: (config) => {
             replica.config = config;
           },
           onSample: (sample) => {
             replica.isVllm = true;
+            replica.ranks = sample.engines ?? 1;
             this.samples.push({ type: 'scheduler', replica: name, sample });
           },
         }),

@@ -27,6 +27,8 @@ export interface ProxyOptions {
   maxBodyBytes: number;
   maxHeldBodyBytes: number;
   injectUsage: boolean;
+  /** Name a data-parallel rank for each inference request that names none. */
+  pickRank?: boolean;
   /** In lower case. */
   tenantHeader?: string;
   /** The response header, in lower case, that tells a client its request's trace id. */

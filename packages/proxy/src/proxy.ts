@@ -39,6 +39,7 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
     options,
     wire,
     rotation: new Rotation(upstreams),
+    ranksOf: (upstream) => worker.ranksOf(upstream),
     budget: { maxBodyBytes: options.maxBodyBytes, freeBytes: options.maxHeldBodyBytes },
   });
 

@@ -28,7 +28,7 @@ export type WireMessage =
   | { type: 'request_body'; id: number; at: number; body: JsonBody }
   /** The request's body is whole. `rank` is from its `X-data-parallel-rank` header, and `priority` from `X-Vllm-Priority`. */
   | { type: 'request_end'; id: number; at: number; rank?: number; priority?: number }
-  | { type: 'routed'; id: number; at: number; replica: string }
+  | { type: 'routed'; id: number; at: number; replica: string; rank?: number }
   | { type: 'sent'; id: number; at: number }
   | { type: 'response_head'; id: number; at: number; status: number; streamed: boolean }
   /** The bytes may have lain unread for `lateBy` seconds, because our event loop stood still. */

@@ -109,9 +109,12 @@ export class Observation {
     return edited;
   }
 
-  /** The request is about to be tried on `replica`. Time until `sent` is ours, not the engine's. */
-  routed(replica: { name: string }): void {
-    this.#send((id, at) => ({ type: 'routed', id, at, replica: replica.name }));
+  /**
+   * The request is about to be tried on `replica`. Time until `sent` is ours, not the engine's. `rank` is the value of an
+   * `X-data-parallel-rank` header that is added only now.
+   */
+  routed(replica: { name: string }, rank?: number): void {
+    this.#send((id, at) => ({ type: 'routed', id, at, replica: replica.name, rank }));
   }
 
   /** The request is being written. Call it again for each new attempt. */

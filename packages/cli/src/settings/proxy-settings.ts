@@ -191,6 +191,11 @@ export const PROXY_SETTINGS = {
     default: 'true',
     doc: 'Ask vLLM for the usage event of every stream, and hide it from clients that did not ask.',
   },
+  pickRank: {
+    parse: value.onOff,
+    default: 'false',
+    doc: 'With data parallelism, send each request to the rank with the fewest open, so that its rank is certain.',
+  },
   fastPath: {
     parse: value.onOff,
     default: 'true',

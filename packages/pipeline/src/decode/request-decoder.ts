@@ -32,6 +32,8 @@ export class RequestDecoder {
   /** The prompt's hashes, until the engine has computed it. The retry of an abandoned request misses no cache. */
   #chunks: Chunks | undefined;
   #replica: Replica | undefined;
+  /** By the client. */
+  #namedRank: number | undefined;
   #prompts = 1;
   #attempts = 0;
   #status: number | undefined;
@@ -60,7 +62,7 @@ export class RequestDecoder {
       this.#arrivingBody.push(message.bytes);
     } else if (message.type === 'request_body') this.#arrivingBody = message.body;
     else if (message.type === 'request_end') this.#requestEnd(message.rank);
-    else if (message.type === 'routed') this.#routed(message.replica);
+    else if (message.type === 'routed') this.#routed(message);
     else if (message.type === 'sent') this.#sent(message.at);
     else if (message.type === 'response_head') this.#responseHead(message);
     else if (message.type === 'unreadable') this.giveUp();
@@ -87,13 +89,14 @@ export class RequestDecoder {
     this.#prompts = dialect === 'completions' ? countPrompts(body) : 1;
     request.streamed = attributes['gen_ai.request.stream'] === true;
     request.sequences = (attributes['gen_ai.request.choice.count'] || 1) * this.#prompts;
-    request.rank = rank;
+    request.rank = this.#namedRank = rank;
     const { leg, prefillId } = legOf(body);
     request.leg = leg;
     if (prefillId) attributes['tokenwait.leg.prefill_id'] = prefillId;
   }
 
-  #routed(name: string): void {
+  #routed({ replica: name, rank }: Message<'routed'>): void {
+    this.#request.rank = rank ?? this.#namedRank;
     this.#request.replica = name;
     this.#replica = this.#context.replicaNamed(name);
     if (this.#attempts++ > 0) this.#attributes['http.request.resend_count'] = this.#attempts - 1;

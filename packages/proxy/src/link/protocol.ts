@@ -8,6 +8,8 @@ export interface WorkerStatus {
   stuck: Record<string, number>;
   /** The requests whose spans have been given to the exporters' queues. */
   keptRequests: number;
+  /** How many data-parallel ranks each replica has, as of a last scrape that succeeded. */
+  ranks?: Map<string, number>;
 }
 
 /** The reply to `/status`. Its counts run from the start of the process, through any restart of the worker. */

@@ -98,6 +98,10 @@ export class WorkerLink {
     };
   }
 
+  ranksOf(replica: string): number {
+    return this.#status.ranks?.get(replica) ?? 0;
+  }
+
   /** Exports what the worker holds, and ends it. */
   async close(): Promise<void> {
     this.#closing = true;

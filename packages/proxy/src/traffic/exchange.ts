@@ -5,17 +5,20 @@ import type { ProxyOptions } from '../options.ts';
 import { isAllowed, withoutHost } from './allowed-routes.ts';
 import { type ErrorCode, endingOf, sendError } from './errors.ts';
 import { headOf, nextHop, type RawHeaders } from './headers.ts';
+import { RANK_HEADER } from './rank-picker.ts';
 import { Relay } from './relay.ts';
 import { type Traced, traceRequest } from './request-span.ts';
 import { type Outgoing, send } from './send.ts';
 import { type BodyBudget, Upload } from './upload.ts';
-import type { Rotation } from './upstream.ts';
+import type { Rotation, Upstream } from './upstream.ts';
 
 export interface ExchangeContext {
   options: ProxyOptions;
   rotation: Rotation;
   wire: Wire;
   budget: BodyBudget;
+  /** How many data-parallel ranks an upstream has, or 0 where that is not known now. */
+  ranksOf(upstream: string): number;
   onFinished(exchange: Exchange): void;
 }
 
@@ -32,6 +35,7 @@ export class Exchange {
   #traced: Traced | undefined;
   #relay: Relay | undefined;
   #cancel: (() => void) | undefined;
+  #releaseRank: (() => void) | undefined;
   #tunnelled = false;
   #finished = false;
 
@@ -101,7 +105,11 @@ export class Exchange {
       rotation,
       { method: this.#request.method ?? 'GET', target: this.#target, headers, ...content },
       {
-        onAttempt: (upstream) => observation?.routed(upstream.replica),
+        onAttempt: (upstream) => {
+          const rank = options.pickRank && observation ? this.#pickRank(upstream) : undefined;
+          observation?.routed(upstream.replica, rank);
+          return rank === undefined ? undefined : [RANK_HEADER, String(rank)];
+        },
         onSent: () => observation?.sent(),
         onHead: (head) => {
           this.#upload.release();
@@ -122,6 +130,16 @@ export class Exchange {
     );
   }
 
+  /** A rank that the client named stays, and counts in that rank's load. */
+  #pickRank({ replica, rankPicker }: Upstream): number | undefined {
+    this.#releaseRank?.();
+    const [named, ranks] = [this.#request.headers[RANK_HEADER], this.#context.ranksOf(replica.name)];
+    const picked = named === undefined ? rankPicker.pick(ranks) : undefined;
+    const rank = picked ?? Number(named);
+    this.#releaseRank = Number.isInteger(rank) && rank >= 0 && rank < ranks ? rankPicker.hold(rank) : undefined;
+    return picked;
+  }
+
   #tunnel(headers: RawHeaders, upstream: Duplex): void {
     const client = this.#request.socket;
     this.#tunnelled = true;
@@ -136,6 +154,7 @@ export class Exchange {
     if (this.#finished) return;
     this.#finished = true;
     this.#cancel?.();
+    this.#releaseRank?.();
     this.#relay?.dispose();
     this.#upload.discard();
     this.#traced?.observation.end(ending);

@@ -24,7 +24,8 @@ export interface ReplyHead {
 }
 
 export interface SendListener {
-  onAttempt?(upstream: Upstream): void;
+  /** Returns any headers that only this upstream is to get. */
+  onAttempt?(upstream: Upstream): RawHeaders | undefined;
   onSent?(): void;
   /** Returns what takes the body. */
   onHead(head: ReplyHead): ChunkTaker;
@@ -39,7 +40,7 @@ export interface SendListener {
  */
 export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListener): () => void {
   let { body } = outgoing;
-  const { method, target, headers, upgrade } = outgoing;
+  const { method, target, upgrade } = outgoing;
   const tried = new Set<Upstream>();
   let current: Connection | undefined;
   let retried = false;
@@ -51,7 +52,8 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
     let taker: ChunkTaker | undefined;
     current = connection;
     tried.add(upstream);
-    listener.onAttempt?.(upstream);
+    const added = listener.onAttempt?.(upstream);
+    const headers = added ? [...outgoing.headers, ...added] : outgoing.headers;
     connection.client.dispatch(
       { method, path: upstream.basePath + target, headers, upgrade, body: sourceOf(body) },
       {

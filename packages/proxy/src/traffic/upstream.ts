@@ -3,6 +3,7 @@ import { buildConnector, Client } from 'undici';
 import type { ProxyOptions, UpstreamOptions } from '../options.ts';
 import { ChunkFastPath } from './chunk-fast-path.ts';
 import { systemCodeOf } from './errors.ts';
+import { RankPicker } from './rank-picker.ts';
 
 /** vLLM closes a connection that has been idle for 5 s. */
 const KEEP_ALIVE_MS = 3000;
@@ -24,6 +25,7 @@ export class Upstream {
   readonly replica: UpstreamOptions;
   /** What stands before `/v1` in its URL. */
   readonly basePath: string;
+  readonly rankPicker = new RankPicker();
   skipUntil = 0;
   readonly #options: Options;
   /** Shared, since it keeps the TLS sessions. Reads over TLS do not take the fast path. */

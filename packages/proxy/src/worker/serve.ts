@@ -64,6 +64,7 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
     counts: pipeline.counts,
     stuck: pipeline.stuck,
     keptRequests: pipeline.keptRequests,
+    ranks: new Map(pipeline.replicas.all.map(({ name, ranks }) => [name, ranks])),
   });
 
   const questions: Questions = {
