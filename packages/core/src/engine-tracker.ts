@@ -217,7 +217,7 @@ export class EngineTracker {
 
   #report(entry: Entry): void {
     const { key, request, victims, earlyVerdict } = entry;
-    const measured = entry.record as RequestRecord;
+    const measured = this.model.router.withLeg(entry.record as RequestRecord);
     this.#remove(entry);
     const verdict = (!this.model.remembers(waitOf(entry).from) && earlyVerdict) || this.#verdictOn(entry, measured);
     this.#learnCost(entry, verdict);

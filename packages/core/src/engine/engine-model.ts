@@ -9,6 +9,7 @@ import { Holdings } from './holdings.ts';
 import { EngineProfile } from './learned.ts';
 import { Occupancy } from './occupancy.ts';
 import { EngineRequests, type TrackedRequest } from './requests.ts';
+import { RouterWatch } from './router-watch.ts';
 import { type StallLimits, StallWatch } from './stall-watch.ts';
 import { MIN_SLOWDOWN_RATIO } from './step-baseline.ts';
 import { StepModel } from './step-model.ts';
@@ -35,6 +36,7 @@ export class EngineModel {
   readonly name: string;
   readonly requests = new EngineRequests((request) => this.longestPrefillSeconds(request));
   readonly gauges = new GaugeWatch();
+  readonly router = new RouterWatch(this);
   readonly occupancy = new Occupancy(this);
   readonly holdings = new Holdings();
   /** Shared by the engines of a replica, because a reading does not say which rank its GPU serves. */
@@ -93,7 +95,10 @@ export class EngineModel {
     this.#progress();
     // Chunks that were held up by backpressure say nothing about when the engine made them.
     if (request.paused) return;
-    if (request.lastStep === undefined) this.#serves(request.model);
+    if (request.lastStep === undefined) {
+      this.#serves(request.model);
+      this.router.firstToken(request, at, this.#steps.usualStepSeconds);
+    }
     const stepAt = this.#steps.output(request, at, lateBy, textLength);
     this.requests.output(request, at, this.#steps.count, stepAt);
   }
@@ -108,6 +113,7 @@ export class EngineModel {
     const { inputTokens, prompt } = record;
     this.requests.completed(request, record);
     this.#serves(record.model);
+    this.router.completed(record);
     if (inputTokens && prompt && prompt.bytes >= MIN_CALIBRATION_BYTES && !prompt.opaque && !prompt.maxTokens)
       this.profile.addTokensPerByte(inputTokens / prompt.bytes);
     if (!request.streamed && record.outcome === 'ok') this.#progress();

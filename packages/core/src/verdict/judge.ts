@@ -35,7 +35,8 @@ export class Judge {
         queued.push(this.#second(second));
     }
     const evidence = this.#engine.evidenceAround({ from: queued.at(-1)?.to ?? from, to }, request);
-    return withHolder(waitVerdict(record, to, evidence, queued, targets), record, this.#engine.holdings, targets);
+    const verdict = waitVerdict(this.#engine.router.withLeg(record), to, evidence, queued, targets);
+    return withHolder(verdict, record, this.#engine.holdings, targets);
   }
 
   decode(

@@ -8,6 +8,8 @@ const FINDINGS = {
   unseen_traffic:
     'the engine runs requests that do not pass this proxy. They cannot be named, so verdicts are less sure.',
   several_servers: `several servers answer at this address, as behind a load balancer. ${NO_BLOCKERS} Run a proxy beside each.`,
+  router:
+    'this is a router for disaggregated prefill, so the prefill leg cannot be seen and is unexplained. Run a proxy before each engine.',
   several_engines: `this server runs several engines (data parallelism). ${NO_BLOCKERS}`,
 };
 
@@ -34,6 +36,7 @@ export class Advice {
   onReport({ record }: Report): void {
     const { replica, timing: engine, inputTokens, cachedTokens } = record;
     if (replica === undefined || !record.generates || record.outcome !== 'ok' || record.unobserved) return;
+    if (record.leg === 'both') this.#once(replica, FINDINGS.router);
     if (engine?.source === 'response') this.#once(replica, 'exact queue and prefill times come with its replies.');
     else if (inputTokens === undefined && record.streamed && !this.#injectUsage) {
       this.#once(replica, 'a stream had no usage event, so no timings or token counts. --inject-usage asks for it.');
