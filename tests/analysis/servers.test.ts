@@ -132,15 +132,16 @@ describe('a server', () => {
 });
 
 describe('a running proxy', () => {
-  async function proxyWith(rows, waiting = []): Promise<URL> {
-    return new URL((await serveLivePage(rows, { waiting: () => waiting })).url);
+  async function proxyWith(rows, open = []): Promise<URL> {
+    return new URL((await serveLivePage(rows, { open: () => open })).url);
   }
 
-  test('gives every page of its requests, and tells of those that still wait', async () => {
+  test('gives every page of its requests, and those that still wait, unless they have ended meanwhile', async () => {
     const rows = many(1100, row);
-    const reading = await readSource(await proxyWith(rows, [{ seconds: 40 }]));
-    expect(reading).toMatchObject({ rows, coverage: { complete: true } });
-    expect(reading.coverage.notes.join(' ')).toMatch(/1 request .*wait/);
+    const open = [1099, 1100].map((index) => row(index, { outcome: 'open', stage: 'waiting' }));
+    const reading = await readSource(await proxyWith(rows, open));
+    expect(reading).toMatchObject({ rows: [...rows, open[1]], coverage: { complete: true } });
+    expect(reading.coverage.notes.join(' ')).toMatch(/provisional for 1 request/);
   });
 
   test('is incomplete where it has forgotten requests of the window', async () => {

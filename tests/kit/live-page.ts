@@ -8,13 +8,13 @@ import { RowRing } from '../../packages/proxy/src/worker/row-ring.ts';
 /** The admin port's page and its data, for rows that the test makes up. */
 export async function serveLivePage(
   rows: RequestRow[],
-  { waiting = () => [], stuck = () => ({}), port = 0, prefix = '' } = {},
+  { waiting = () => [], open = () => [], stuck = () => ({}), port = 0, prefix = '' } = {},
 ) {
   const [app, ring] = [Fastify({ forceCloseConnections: true }), new RowRing()];
   for (const row of rows) ring.add(row);
   const data = {
     requests: async (after) => ring.page(after),
-    now: async () => ({ waiting: waiting(), stuck: stuck() }),
+    now: async () => JSON.stringify({ waiting: waiting(), stuck: stuck(), requests: open() }),
   };
   app.register(async (scope) => pageRoutes(scope, renderLivePage(), data), { prefix });
   onTestFinished(() => app.close());

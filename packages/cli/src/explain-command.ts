@@ -51,7 +51,7 @@ export async function runExplain(texts: string[], flags: Flags): Promise<void> {
     else
       printLines([
         ...withLimitLines(limits, summaryLines(summary)),
-        ...(groups ? groupLines(by, groups) : []),
+        ...(groups ? groupLines(by, groups, summary.holders) : []),
         ...coverageLines('Data', coverage),
       ]);
   }

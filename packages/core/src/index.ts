@@ -11,6 +11,7 @@ export { placedPhases, placeWords } from './legs/placed-phases.ts';
 export { merged } from './merged.ts';
 export { formatCount, formatSeconds, highest, lowest, sum } from './numbers.ts';
 export { PHASES, type PhaseName, secondsPerToken, withEngineTiming } from './phases.ts';
+export type { OnSlow, RowQuery } from './provisional.ts';
 export type { EngineTiming, Outcome, PromptReuse, RequestId, RequestRecord, RequestStart } from './record.ts';
 export { keyOf, recordOf } from './record.ts';
 export type { Report } from './report.ts';
@@ -29,7 +30,9 @@ export {
 } from './summary/format.ts';
 export { TARGET_RESULTS, targetResultOf } from './summary/goodput.ts';
 export { GROUPINGS, type Group, type Grouping, summarizeBy } from './summary/groups.ts';
+export { holderWords } from './summary/holders.ts';
 export { checkLimit, type Limit, type LimitResult } from './summary/limits.ts';
+export { openRequestsOf, overdueWords } from './summary/open.ts';
 export { retargeted } from './summary/retarget.ts';
 export { type Example, type Summary, summarize } from './summary/summarize.ts';
 export { causeWords, isEstimated, percentileSign } from './summary/verdict-words.ts';

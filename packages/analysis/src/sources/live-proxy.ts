@@ -1,4 +1,4 @@
-import { plural } from '@tokenwait/core';
+import { plural, sum } from '@tokenwait/core';
 import { SourceError } from '@tokenwait/signals';
 import type { Collector } from '../collector.ts';
 import { isPlaced } from '../spans/request-span.ts';
@@ -8,8 +8,10 @@ import type { ReadOutcome } from './outcome.ts';
 
 const isRow = (row: Json): boolean => Boolean(row?.phases && row.wait && isPlaced(row));
 
-/** Reads the requests that had ended when we first asked. */
+/** Reads the requests that the proxy had when we first asked. Those without a final verdict have a provisional one. */
 export async function readLiveProxy(api: Api, sinceMs: number | undefined, collector: Collector): Promise<ReadOutcome> {
+  // These come first, so that a request which gets its verdict meanwhile is in both lists, and not in neither.
+  const provisional = listOf((await api.get('/api/now')).json?.requests).filter(isRow);
   let [after, read, oldestMs] = [0, 0, Number.POSITIVE_INFINITY];
   for (let total: number | undefined; total === undefined || after < total; ) {
     const reply = await api.get('/api/requests', { after });
@@ -27,12 +29,14 @@ export async function readLiveProxy(api: Api, sinceMs: number | undefined, colle
   }
   const forgotten = after - read;
   const matters = forgotten > 0 && !(sinceMs !== undefined && sinceMs > oldestMs);
-  const waiting = listOf((await api.get('/api/now')).json?.waiting).filter((each) => each?.seconds >= 1);
-  const stillWaiting = `${plural(waiting.length, 'request')} still waiting, for up to ${Math.round(waiting[0]?.seconds)} s`;
+  const unfinished = provisional.filter((row) => !collector.has(row));
+  for (const row of unfinished) collector.addRow(row);
+  const early = Math.round(sum(unfinished.map((row) => row.weight ?? 1)));
   return {
-    scope: 'Read the finished requests that the proxy has in memory.',
+    scope: 'Read the requests that the proxy has in memory.',
     gaps: matters ? [`The proxy has forgotten its oldest ${plural(forgotten, 'request')}.`] : [],
-    remarks: waiting.length > 0 ? [`Not counted: at least ${stillWaiting}.`] : [],
-    whyEmpty: "the proxy lists no request yet. One without vLLM's timings can take 8 s after its end to appear.",
+    remarks:
+      early > 0 ? [`Any verdict is provisional for ${plural(early, 'request')}, still open or only just ended.`] : [],
+    whyEmpty: 'the proxy lists no request yet.',
   };
 }

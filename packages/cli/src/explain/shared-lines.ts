@@ -31,7 +31,10 @@ export function blockerLines(blockers: TopBlocker[]): string[] {
 }
 
 export function exampleLines(examples: Example[]): string[] {
-  const rows = examples.map(({ traceId, ttft, abandoned }) => [traceId, `${abandoned ? '≥ ' : ''}${seconds(ttft)}`]);
+  const rows = examples.map(({ traceId, ttft, abandoned, open }) => [
+    traceId,
+    `${abandoned || open ? '≥ ' : ''}${seconds(ttft)}`,
+  ]);
   const evidence = examples[0]?.evidence;
   return [...table(rows), ...(evidence ? [`  Of the first: ${evidence}`] : [])];
 }

@@ -15,6 +15,7 @@ import {
   type Summary,
   sum,
 } from '@tokenwait/core';
+import { holderLines, openLines } from './holder-lines.ts';
 import { bold, type Line, table } from './output.ts';
 import { blockerLines, exampleLines, percentile, requests, seconds, section } from './shared-lines.ts';
 
@@ -23,6 +24,7 @@ const PERCENTILES = ['p50', 'p90', 'p99', 'max'] as const;
 const MAX_SHOWN_GROUPS = 30;
 const BAR_COLUMNS = 24;
 const UNANSWERED = {
+  open: 'still open with no token seen: counted with the wait so far, where that is over the target',
   abandoned: 'abandoned before a token: counted with the time waited, which is a lower bound',
   rejected: 'rejected: not in the percentiles',
   failed: 'failed before a token: in the percentiles only where they outlasted P99',
@@ -50,8 +52,10 @@ export function summaryLines(summary: Summary): Line[] {
       return count > 0 ? `  ${share(count)} ${words}` : [];
     }),
     ...goodputLines(summary),
+    ...section('Open now', openLines(summary.open)),
     ...waitLines(summary),
     ...(cause && cause !== 'none' ? section(`Cause: ${causeText(summary)}`, [`  ${remedy}`]) : []),
+    ...section('Holders', holderLines(summary.holders)),
     ...section('Top blockers', [...blockerLines(summary.blockers), ...(tenants ? [`  By tenant: ${tenants}`] : [])]),
     ...section('Traces to open', exampleLines(summary.examples)),
     ...section('The whole request', wholeLines(summary)),
@@ -120,7 +124,12 @@ function wholeLines(summary: Summary): string[] {
   return decodes.length > 0 ? [...lines, `  Slow or long decodes: ${decodes.join(', ')}`] : lines;
 }
 
-export function groupLines(by: Grouping[], groups: Group[]): Line[] {
+export function groupLines(by: Grouping[], groups: Group[], holders: Summary['holders']): Line[] {
+  // A tenant that floods the engine gets its slots first, so its own figures are often the best in the table.
+  const harmBy = ({ tenant }: Group['keys']): string => {
+    const holder = by.join() === 'tenant' && holders.find((each) => each.tenant === tenant);
+    return holder ? `← held up ${requests(holder.requests)}` : '';
+  };
   const shown = groups.slice(0, MAX_SHOWN_GROUPS);
   const rows = shown.map(({ keys, goodput, requests, counts, ttft, cause, confidence, tail, itl, cacheHitRatio }) => [
     ...by.map((key) => shortened(keys[key] ?? '(none)')),
@@ -132,6 +141,7 @@ export function groupLines(by: Grouping[], groups: Group[]): Line[] {
     cacheHitRatio === undefined ? '-' : formatPercent(cacheHitRatio),
     goodput === undefined ? '-' : precisePercent(goodput),
     causeText({ cause, confidence, tail }),
+    harmBy(keys),
   ]);
   const more = groups.length - shown.length;
   return [
@@ -148,10 +158,11 @@ export function groupLines(by: Grouping[], groups: Group[]): Line[] {
             'cached',
             'goodput',
             "the tail's cause",
+            '',
           ],
           ...rows,
         ],
-        [...by.keys(), by.length + 7],
+        [...by.keys(), by.length + 7, by.length + 8],
       ),
       ...(more > 0 ? [`  and ${formatCount(more)} more with a lower P99, which --json lists`] : []),
     ]),

@@ -71,12 +71,20 @@ function added<Name extends string>(lists: Parts<Name>[], total: number, overlap
   ) as Parts<Name>;
 }
 
-type JoinedVerdict = Pick<RequestRow, 'slow' | 'cause' | 'confidence' | 'evidence' | 'remedy' | 'blocker'>;
+type JoinedVerdict = Pick<RequestRow, 'slow' | 'cause' | 'confidence' | 'evidence' | 'remedy' | 'blocker' | 'holder'>;
 
 function verdictOf({ wait }: RequestRow, waited: number, gap: number, legs: [RequestRow, RequestRow]): JoinedVerdict {
   const slow = legs.some((leg) => leg.slow) || waited > (lowest(legs.map((leg) => leg.ttftTarget)) ?? Infinity);
   if (!slow)
-    return { slow, cause: 'none', confidence: undefined, evidence: undefined, remedy: undefined, blocker: undefined };
+    return {
+      slow,
+      cause: 'none',
+      confidence: undefined,
+      evidence: undefined,
+      remedy: undefined,
+      blocker: undefined,
+      holder: undefined,
+    };
   const [first, second] = ranked(wait);
   const [cause, seconds] =
     first && first[1] >= MIN_SHARE * waited ? first : (['unexplained', wait.unexplained ?? 0] as const);
@@ -98,6 +106,7 @@ function verdictOf({ wait }: RequestRow, waited: number, gap: number, legs: [Req
     remedy: inRouter
       ? "Check the router's CPU and its queue, and that both hosts keep time with NTP."
       : (own?.remedy ?? remedyFor(cause)),
+    holder: own?.holder,
     blocker: cause === 'blocked_by_prefill' || (blocker?.seconds ?? 0) >= MIN_SHARE * waited ? blocker : undefined,
   };
 }

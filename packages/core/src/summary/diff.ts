@@ -177,6 +177,7 @@ function verdictNote({ verdict, interval }: Judgement, before: number, after: nu
 }
 
 const UNANSWERED = {
+  open: 'Still open with no token seen, and counted with the wait so far where that is over the target',
   abandoned: 'Abandoned before a token, and counted with the time that they waited',
   rejected: 'Rejected, and not in P99',
   failed: 'Failed before a token, and in P99 only where they outlasted it',

@@ -23,7 +23,7 @@ function targetOf({ model, tenant, inputTokens }: RequestRow, rules: readonly Ta
 function withTtftTarget(row: RequestRow, seconds: number | undefined): RequestRow {
   const waited = row.ttft ?? row.ttftLowerBound;
   if (seconds === undefined || waited === undefined || waited > seconds === row.slow) return row;
-  const { confidence, evidence, remedy, blocker, ...rest } = row;
+  const { confidence, evidence, remedy, blocker, holder, ...rest } = row;
   if (waited <= seconds) return { ...rest, slow: false, cause: 'none' };
   const cause = leadingCause({ causes: row.wait });
   return { ...rest, slow: true, cause, remedy: remedyFor(cause) };

@@ -4,6 +4,8 @@ import type { RequestId } from '../record.ts';
 import type { RequestRow } from '../row.ts';
 import { type BlockingTenant, blockersOf, blockingTenantsOf, type TopBlocker } from './blockers.ts';
 import { type Goodput, goodputOf } from './goodput.ts';
+import { holdersOf, type TopHolder } from './holders.ts';
+import { type OpenRequests, openRequestsOf } from './open.ts';
 import { cacheHitRatioOf, rateOf } from './traffic.ts';
 import { type Breakdown, bandOf, breakdownOf, type Fate, fateOf, tailShareFor, waitsOf } from './waits.ts';
 import {
@@ -21,9 +23,10 @@ import {
 } from './weighted.ts';
 
 export interface Example extends RequestId {
-  /** Or its lower bound, where `abandoned`. */
+  /** Or its lower bound, where `abandoned` or still `open`. */
   ttft: number;
   abandoned: boolean;
+  open?: boolean;
   cause?: RequestRow['cause'];
   evidence?: string;
 }
@@ -56,6 +59,8 @@ export interface Summary extends Goodput {
   remedy?: string;
   blockers: TopBlocker[];
   blockingTenants: BlockingTenant[];
+  holders: TopHolder[];
+  open?: OpenRequests;
   /** The slowest requests that show the cause. */
   examples: Example[];
   endToEnd: Percentiles;
@@ -106,6 +111,8 @@ export function summarize(unordered: readonly RequestRow[]): Summary {
     remedy: cause && cause !== 'none' ? remedyOf(cause, slowest) : undefined,
     blockers: blockers.slice(0, MAX_LISTED),
     blockingTenants: blockingTenantsOf(blockers).slice(0, MAX_LISTED),
+    holders: holdersOf(rows).slice(0, MAX_LISTED),
+    open: openRequestsOf(rows),
     examples: examplesOf(cause, slowest),
     endToEnd: percentilesOf(finished, (row) => row.duration),
     itl,
@@ -118,7 +125,7 @@ export function summarize(unordered: readonly RequestRow[]): Summary {
 }
 
 export function countsOf(rows: readonly RequestRow[]): Summary['counts'] {
-  const counts = { answered: 0, abandoned: 0, rejected: 0, failed: 0, unmeasured: 0, slow: 0 };
+  const counts = { answered: 0, abandoned: 0, rejected: 0, failed: 0, unmeasured: 0, open: 0, slow: 0 };
   for (const row of rows) {
     counts[fateOf(row)] += weightOf(row);
     if (row.slow) counts.slow += weightOf(row);
@@ -159,7 +166,8 @@ export function examplesOf(cause: Summary['cause'], tail: readonly Sample[]): Ex
     traceId: row.traceId,
     spanId: row.spanId,
     ttft: value,
-    abandoned: row.ttft === undefined,
+    abandoned: row.ttft === undefined && row.outcome !== 'open',
+    open: row.outcome === 'open' && row.ttft === undefined ? true : undefined,
     cause: row.cause,
     evidence: row.evidence,
   }));

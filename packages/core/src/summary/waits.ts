@@ -7,7 +7,7 @@ import { percentilesOf, type Sample, samplesOf, totalWeight } from './weighted.t
 export type Part = Cause | 'baseline';
 
 /** What became of a request's wait for its first token. */
-export type Fate = 'answered' | 'abandoned' | 'rejected' | 'failed' | 'unmeasured';
+export type Fate = 'answered' | 'abandoned' | 'rejected' | 'failed' | 'unmeasured' | 'open';
 
 /** The mean wait of some requests. Its phases add up to it, and so do its causes. */
 export interface Breakdown {
@@ -30,13 +30,14 @@ const MIN_PART_SECONDS = 1e-7;
 export function fateOf({ outcome, ttft, ttftLowerBound }: RequestRow): Fate {
   if (outcome === 'rejected') return 'rejected';
   if (ttft !== undefined) return 'answered';
+  if (outcome === 'open') return 'open';
   if (outcome === 'upstream_error' || outcome === 'truncated') return 'failed';
   return ttftLowerBound === undefined ? 'unmeasured' : 'abandoned';
 }
 
 /**
- * The waits that TTFT percentiles are taken over, in the rows' order. An abandoned request counts with the time that it
- * waited. Refusals and quick errors would pass for quick answers, so an error counts only where it outlasted P99.
+ * The waits that TTFT percentiles are taken over, in the rows' order. An abandoned or open request counts with the time
+ * that it waited. Refusals and quick errors would pass for quick answers, so an error counts only where it outlasted P99.
  */
 export function waitsOf(rows: readonly RequestRow[]): Sample[] {
   const anyFailed = rows.some((row) => fateOf(row) === 'failed');
