@@ -2,6 +2,8 @@ export type { Ended, PipelineEvent } from './events.ts';
 export type { Counts, Finished, PipelineOptions } from './options.ts';
 export { Pipeline } from './pipeline.ts';
 export type { Replica, ReplicaOptions } from './replica.ts';
+export { type ExportError, failureOf, Unexportable } from './sinks/export-failure.ts';
+export { protobufField } from './sinks/protobuf-fields.ts';
 export { expandedSpans } from './sinks/request-spans.ts';
 export { isChosen } from './sinks/sampler.ts';
 export { after, later, type SpanData, untraced } from './sinks/span-data.ts';

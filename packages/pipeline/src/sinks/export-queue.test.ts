@@ -2,6 +2,7 @@ import { ExportResultCode } from '@opentelemetry/core';
 import type { ReadableSpan, SpanExporter } from '@opentelemetry/sdk-trace-base';
 import fc from 'fast-check';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
+import type { ExportError } from './export-failure.ts';
 import { ExportQueue, type Group, type QueueOptions } from './export-queue.ts';
 
 beforeEach(() => void vi.useFakeTimers());
@@ -140,4 +141,85 @@ test('a receiver that takes 500 ms to answer keeps up with 50 requests a second'
     await vi.advanceTimersByTimeAsync(1000);
   }
   expect(queue.counts.droppedRequests).toBe(0);
+});
+
+/** A queue whose exporter fails once with each of `errors`, and then takes everything. */
+function failingWith(...errors: Partial<ExportError>[]) {
+  const [attempts, statuses] = [[] as number[], [] as string[]];
+  const exporter = {
+    export(_spans, done) {
+      attempts.push(performance.now());
+      const error = errors.shift();
+      done(error ? { code: 1, error: Object.assign(new Error('failed'), error) } : { code: 0 });
+    },
+    shutdown: vi.fn(async () => {}),
+  };
+  const queue = new ExportQueue(exporter, {}, ({ message }) => statuses.push(message));
+  return { queue, attempts, statuses, exporter };
+}
+
+test('of all HTTP and gRPC statuses, a batch is sent again only for those that OTLP lists', async () => {
+  const retried: number[] = [];
+  for (let code = 1; code < 600; code = code === 16 ? 300 : code + 1) {
+    const { queue } = failingWith({ code });
+    queue.add(group('request'));
+    await vi.advanceTimersByTimeAsync(1000);
+    const { exportedRequests, droppedRequests } = queue.counts;
+    expect(exportedRequests + droppedRequests).toBe(1);
+    if (exportedRequests === 1) retried.push(code);
+  }
+  expect(retried).toEqual([1, 4, 10, 11, 14, 15, 429, 502, 503, 504]);
+});
+
+test.each([
+  [12_000, 12_000],
+  [1e12, 600_000],
+])('asked to wait %i ms, it waits %i, through flushes and new arrivals', async (retryAfterMs, waitedMs) => {
+  const { queue, attempts } = failingWith({ code: 429, retryAfterMs });
+  queue.add(group('first'));
+  await vi.advanceTimersByTimeAsync(1000);
+  queue.add(group('full', 64));
+  await queue.flush();
+  await vi.advanceTimersByTimeAsync(waitedMs);
+  expect([attempts[1] - attempts[0], queue.counts.exportedRequests]).toEqual([waitedMs, 2]);
+});
+
+test.each([
+  ['a brief outage', [{ code: 503 }, { code: 503 }], [3], 0],
+  ['a wait of 1 s', [{ code: 429, retryAfterMs: 1000 }], [2], 0],
+  ['a wait of 12 s', [{ code: 429, retryAfterMs: 12_000 }], [1], 1],
+  ['a dead receiver', Array(9).fill({ code: 'ECONNREFUSED' }), [4, 5], 1],
+])('at shutdown, %s leaves the counts exact and the exporter closed', async (_, errors, tries, droppedRequests) => {
+  const { queue, attempts, exporter } = failingWith(...errors);
+  queue.add(group('request'));
+  await Promise.all([queue.shutdown(), vi.advanceTimersByTimeAsync(2000)]);
+  expect(attempts.length).toBeOneOf(tries);
+  expect(queue.counts).toMatchObject({ droppedRequests, exportedRequests: 1 - droppedRequests });
+  expect(exporter.shutdown).toHaveBeenCalledOnce();
+});
+
+test.each([
+  [0, { exportedRequests: 3, droppedRequests: 0, droppedOtherSpans: 0, failedExports: 0 }],
+  [2, { exportedRequests: 1, droppedRequests: 2, droppedOtherSpans: 0, failedExports: 1 }],
+  [23, { exportedRequests: 0, droppedRequests: 3, droppedOtherSpans: 2, failedExports: 1 }],
+])('%i rejected spans count as lost, and are not sent again', async (rejectedSpans, counts) => {
+  const { queue, attempts } = failingWith({ rejectedSpans });
+  for (const each of [group('a'), group('b'), group('c'), group('other', 2, false, false)]) queue.add(each);
+  await vi.advanceTimersByTimeAsync(10_000);
+  expect([attempts.length, queue.counts]).toEqual([1, { ...counts, rejectedSpans, queuedSpans: 0 }]);
+});
+
+test("a receiver's words are cut short, cannot forge a line, and are left out where they may quote a credential", async () => {
+  const { queue, statuses } = failingWith(
+    { code: 400, details: `a\nb${'c'.repeat(999)}` },
+    { code: 16, details: 'hunter2' },
+  );
+  for (const name of ['a', 'b']) {
+    queue.add(group(name));
+    await queue.flush();
+  }
+  expect(statuses).toEqual([
+    `cannot export: HTTP 400: "a b${'c'.repeat(197)}"`,
+    'cannot export: gRPC UNAUTHENTICATED. Check the credentials in OTEL_EXPORTER_OTLP_HEADERS.',
+  ]);
 });

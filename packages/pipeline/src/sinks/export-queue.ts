@@ -1,4 +1,5 @@
 import type { SourceStatus } from '@tokenwait/signals';
+import { failureOf, Unexportable } from './export-failure.ts';
 import { type Exporter, type SpanData, untraced } from './span-data.ts';
 import { approximateBytesOf } from './span-size.ts';
 
@@ -18,6 +19,8 @@ export interface ExportCounts {
   droppedRequests: number;
   /** Spans of no request of ours, such as vLLM's own. */
   droppedOtherSpans: number;
+  /** As the receiver counted them, in batches that it took in part. They are in the two counts above as well. */
+  rejectedSpans: number;
   failedExports: number;
   queuedSpans: number;
 }
@@ -42,8 +45,8 @@ const OTHERS_SHARE = 0.25;
 const MAX_OTHER_BYTES = 32 * 2 ** 20;
 const BATCH_BYTES = 2 ** 20;
 
-/** The exporter threw, as it does on a span that it cannot encode. */
-class Unexportable extends Error {}
+/** At shutdown, for retries, and then for an exporter that has been failing to close. It outlasts a brief 503. */
+const SHUTDOWN_PATIENCE_MS = 2000;
 
 /** Batches whole requests for one exporter, and keeps them through an outage. The SDK's processor does neither. */
 export class ExportQueue {
@@ -51,6 +54,7 @@ export class ExportQueue {
     exportedRequests: 0,
     droppedRequests: 0,
     droppedOtherSpans: 0,
+    rejectedSpans: 0,
     failedExports: 0,
     queuedSpans: 0,
   };
@@ -66,7 +70,9 @@ export class ExportQueue {
   #timerMs = 0;
   #exporting: Promise<boolean> | undefined;
   #backoffMs = 0;
-  #closed = false;
+  /** On the clock of `performance.now`. Not even a flush may send before then. */
+  #throttledUntilMs = 0;
+  #state: 'open' | 'closing' | 'closed' = 'open';
 
   constructor(exporter: Exporter, options: QueueOptions, onStatus: (status: SourceStatus) => void) {
     this.#exporter = exporter;
@@ -85,7 +91,7 @@ export class ExportQueue {
     this.#otherBytes += bytes;
     while (this.#otherBytes > MAX_OTHER_BYTES && this.#others.length > 0)
       this.#remove(this.#others.splice(0, 1), 'dropped');
-    while (this.counts.queuedSpans > (this.#closed ? 0 : this.#options.maxQueuedSpans)) {
+    while (this.counts.queuedSpans > (this.#state === 'closed' ? 0 : this.#options.maxQueuedSpans)) {
       const surplus = this.#otherSpans > this.#options.maxQueuedSpans * OTHERS_SHARE ? this.#others.shift() : undefined;
       const oldest = surplus ?? this.#ordinary.shift() ?? this.#notable.shift() ?? this.#others.shift();
       if (!oldest) break;
@@ -96,24 +102,36 @@ export class ExportQueue {
 
   /** Exports until the queue is empty or an export fails. */
   async flush(): Promise<void> {
-    await this.#drain();
+    await this.#drain(0);
     if (this.#backoffMs === 0) await this.#exporter.forceFlush?.();
   }
 
   async shutdown(): Promise<void> {
-    await this.#drain();
-    this.#closed = true;
+    this.#state = 'closing';
     clearTimeout(this.#timer);
+    await this.#drain(SHUTDOWN_PATIENCE_MS);
+    this.#state = 'closed';
     this.#remove([...this.#notable.splice(0), ...this.#ordinary.splice(0), ...this.#others.splice(0)], 'dropped');
-    if (this.#backoffMs === 0) await this.#exporter.shutdown();
+    // The SDK's exporters wait here for an export that hangs.
+    let timer: NodeJS.Timeout | undefined;
+    const limitMs = this.#backoffMs === 0 ? this.#options.exportTimeoutMs : SHUTDOWN_PATIENCE_MS;
+    const limit = new Promise((resolve) => (timer = setTimeout(resolve, limitMs)));
+    await Promise.race([(async () => this.#exporter.shutdown())(), limit]).finally(() => clearTimeout(timer));
   }
 
-  async #drain(): Promise<void> {
-    while (this.counts.queuedSpans > 0 && (await this.#exportBatch()));
+  /** Exports until the queue is empty, or until the next attempt would have to wait past `patienceMs` from now. */
+  async #drain(patienceMs: number): Promise<void> {
+    const deadlineMs = performance.now() + patienceMs;
+    for (let failed = false; this.counts.queuedSpans > 0; failed = !(await this.#exportBatch())) {
+      const waitMs = failed ? this.#backoffMs : this.#throttledUntilMs - performance.now();
+      if (waitMs <= 0) continue;
+      if (performance.now() + waitMs > deadlineMs) return;
+      await new Promise((resolve) => setTimeout(resolve, waitMs));
+    }
   }
 
   #schedule(): void {
-    if (this.#exporting || this.#closed || this.counts.queuedSpans === 0) return;
+    if (this.#exporting || this.#state !== 'open' || this.counts.queuedSpans === 0) return;
     const delayMs = this.#backoffMs || (this.counts.queuedSpans >= BATCH_SPANS ? 0 : BATCH_DELAY_MS);
     // Only ever brought forward: if each arrival set it anew, steady traffic would keep it from firing.
     if (this.#timer && this.#timerMs <= delayMs) return;
@@ -150,13 +168,36 @@ export class ExportQueue {
   async #send(batch: Queued[]): Promise<boolean> {
     if (batch.length === 0) return true;
     const error = await this.#export(batch.flatMap((group) => group.spans));
-    const again = error !== undefined && !isRefusal(error);
-    if (error) this.counts.failedExports++;
-    if (again) for (const group of batch.toReversed()) this.#queueOf(group).unshift(group);
-    else this.#remove(batch, error ? 'dropped' : 'exported');
-    this.#backoffMs = again ? Math.min(MAX_BACKOFF_MS, this.#backoffMs * 2 || BATCH_DELAY_MS) : 0;
-    this.#onStatus({ ok: !error, message: error ? `cannot export: ${describeError(error)}` : 'exporting spans' });
-    return !again;
+    const failure = error && failureOf(error);
+    const { retryAfterMs, rejectedSpans } = failure ?? {};
+    const lastBackoffMs = this.#backoffMs;
+    this.#backoffMs = 0;
+    if (!failure) this.#remove(batch, 'exported');
+    else if (rejectedSpans !== undefined) this.#removeInPart(batch, rejectedSpans);
+    else if (retryAfterMs === undefined) this.#remove(batch, 'dropped');
+    else {
+      for (const group of batch.toReversed()) this.#queueOf(group).unshift(group);
+      // With jitter, so that a fleet of sidecars does not come back all at once.
+      const backoffMs = Math.min(MAX_BACKOFF_MS, lastBackoffMs * 2 || BATCH_DELAY_MS) * (1 - Math.random() / 5);
+      this.#backoffMs = Math.max(backoffMs, retryAfterMs);
+      this.#throttledUntilMs = performance.now() + retryAfterMs;
+    }
+    const ok = !failure || rejectedSpans === 0;
+    if (!ok) this.counts.failedExports++;
+    this.#onStatus({ ok, message: `${ok ? '' : 'cannot export: '}${failure?.message ?? 'exporting spans'}` });
+    return retryAfterMs === undefined;
+  }
+
+  /**
+   * A receiver says how many spans it rejected, but not which. So each counts as the loss of another request, as far as
+   * the batch has any, and the receiver holds at least as many whole requests as count as exported.
+   */
+  #removeInPart(batch: Queued[], rejectedSpans: number): void {
+    const requests = batch.filter(({ isRequest }) => isRequest);
+    this.counts.rejectedSpans += rejectedSpans;
+    this.counts.droppedOtherSpans += Math.max(0, rejectedSpans - requests.flatMap(({ spans }) => spans).length);
+    this.#remove(requests.splice(0, rejectedSpans), 'dropped');
+    this.#remove([...requests, ...batch.filter(({ isRequest }) => !isRequest)], 'exported');
   }
 
   #export(spans: SpanData[]): Promise<Error | undefined> {
@@ -193,15 +234,4 @@ export class ExportQueue {
     if (!group.isRequest) return this.#others;
     return group.notable ? this.#notable : this.#ordinary;
   }
-}
-
-/** The fault lies in this very batch, so sending it again would block those behind it for ever. */
-function isRefusal(error: Error): boolean {
-  return error instanceof Unexportable || [400, 413, 422, 500].includes((error as { code?: number }).code ?? 0);
-}
-
-/** An HTTP status or a system error code where there is one. */
-function describeError(error: Error): string {
-  const code = (error as { code?: unknown }).code;
-  return typeof code === 'number' ? `HTTP ${code}` : typeof code === 'string' ? code : error.message;
 }

@@ -116,6 +116,7 @@ export function measureNow(replicas: string[], status: Status, waiting: WaitingR
     put('tokenwait_export_failures_total', { exporter }, counts.failedExports);
     put('tokenwait_export_dropped_requests_total', { exporter }, counts.droppedRequests);
     put('tokenwait_export_dropped_other_spans_total', { exporter }, counts.droppedOtherSpans);
+    put('tokenwait_export_rejected_spans_total', { exporter }, counts.rejectedSpans);
   }
   put('tokenwait_scrape_failures_total', {}, status.scrapeFailures);
   put('tokenwait_internal_errors_total', {}, status.internalErrors);

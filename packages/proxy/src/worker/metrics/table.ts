@@ -72,6 +72,11 @@ export const METRICS = {
   tokenwait_export_failures_total: ['counter', ['exporter'], 'Failed attempts to export a batch. Most are retried.'],
   tokenwait_export_dropped_requests_total: ['counter', ['exporter'], 'Requests whose spans were lost.'],
   tokenwait_export_dropped_other_spans_total: ['counter', ['exporter'], "Other spans that were lost, such as vLLM's."],
+  tokenwait_export_rejected_spans_total: [
+    'counter',
+    ['exporter'],
+    'Spans that a receiver rejected in a partial success. They count as dropped too.',
+  ],
   tokenwait_scrape_failures_total: ['counter', [], 'Failed readings of scheduler or GPU state.'],
   tokenwait_internal_errors_total: ['counter', [], 'Exceptions in tokenwait that cost telemetry, but no traffic.'],
   tokenwait_unobserved_requests_total: [
