@@ -26,6 +26,8 @@ export function checkOptions(options: ProcessorOptions): void {
     problems.push('exporters must hold span exporters by name, as in { otlp: new OTLPTraceExporter() }.');
   }
   if (!isPositive(sampleRate) || sampleRate > 1) problems.push('sampleRate must be a number above 0 and up to 1.');
+  if (!['all', 'notable'].includes(options?.phaseSpans ?? 'all'))
+    problems.push("phaseSpans must be 'all' or 'notable'.");
   if (!(ttftTargetByModel instanceof Map) || ![...ttftTargetByModel.values()].every(isPositive)) {
     problems.push('ttftTargetByModel must be a Map from model names to seconds.');
   }

@@ -8,6 +8,8 @@ export interface PipelineOptions extends QueueOptions, Omit<TrackerSettings, 're
   exporters: Record<string, Exporter>;
   /** The share of ordinary requests to export: above 0, and by default 1. Slow ones and their blockers are all kept. */
   sampleRate?: number;
+  /** Which requests get a span for each phase: by default `all`. With `notable`, those that sampling would always keep. */
+  phaseSpans?: 'all' | 'notable';
   /** For every request, sampled or not, once its verdict is known. */
   onRequest?(request: Finished): void;
   onNotice?(notice: Notice): void;

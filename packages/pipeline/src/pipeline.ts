@@ -64,7 +64,7 @@ export class Pipeline {
       onReport: (key, report) => guard.run(() => this.#spans.reported(key, report)),
       onNotice: (notice) => guard.run(() => options.onNotice?.(notice)),
     });
-    this.#spans = new SpanSink(options.sampleRate ?? 1, host.spanOf, {
+    this.#spans = new SpanSink(options, host.spanOf, {
       enqueue: (group) => this.export(group),
       onRequest: (finished) => guard.run(() => options.onRequest?.(finished)),
     });

@@ -10,7 +10,7 @@ import {
   timingOfEngineSpan,
 } from '@tokenwait/core';
 import type { Ended, PipelineEvent, Started } from '../events.ts';
-import type { Finished } from '../options.ts';
+import type { Finished, PipelineOptions } from '../options.ts';
 import type { Group } from './export-queue.ts';
 import { requestSpans } from './request-spans.ts';
 import { isNotable, Sampler } from './sampler.ts';
@@ -55,6 +55,8 @@ export class SpanSink {
   sampledOut = 0;
   readonly #sampler: Sampler;
   readonly #sampling: boolean;
+  /** Where ordinary requests get one span, this holds their phases, which follow if a later verdict names a blocker. */
+  readonly #withheldPhases: Sampler | undefined;
   readonly #spanOf: SpanSource;
   readonly #listener: Listener;
   /** Until sampling has decided. */
@@ -65,9 +67,10 @@ export class SpanSink {
   #decided: Map<string, { replica?: string; kept: boolean }>[] = [new Map()];
   #now = 0;
 
-  constructor(sampleRate: number, spanOf: SpanSource, listener: Listener) {
+  constructor({ sampleRate = 1, phaseSpans }: PipelineOptions, spanOf: SpanSource, listener: Listener) {
     this.#sampler = new Sampler(sampleRate);
     this.#sampling = sampleRate < 1;
+    this.#withheldPhases = phaseSpans === 'notable' ? new Sampler(0) : undefined;
     this.#spanOf = spanOf;
     this.#listener = listener;
   }
@@ -92,11 +95,13 @@ export class SpanSink {
     if (event.type !== 'tick') return;
     const [oldest] = this.#open;
     this.#now = event.at;
-    this.#sampler.tick(event.at, oldest?.started.at ?? Number.POSITIVE_INFINITY);
+    for (const sampler of [this.#sampler, this.#withheldPhases])
+      sampler?.tick(event.at, oldest?.started.at ?? Number.POSITIVE_INFINITY);
   }
 
   reported(key: string, report: Report): void {
     for (const blocker of [report.verdict?.culprit, report.decode?.blocker]) {
+      if (blocker) this.#withheldPhases?.keep(keyOf(blocker));
       const named = blocker && this.#entries.get(keyOf(blocker));
       if (!named) continue;
       named.isBlocker = true;
@@ -142,8 +147,10 @@ export class SpanSink {
       this.#remember(entry, kept);
       if (!kept || !span) return void release?.();
       const measured = { report, startTime, attributes, ownsSpan: !release, failed: description.failed };
-      const spans = [...requestSpans(span, measured, weight), ...entry.engineSpans];
-      this.#listener.enqueue({ spans, isRequest: true, notable: notable || entry.isBlocker === true });
+      const spans = requestSpans(span, measured, weight);
+      const isWhole = notable || entry.isBlocker === true;
+      if (!isWhole && this.#withheldPhases) this.#withhold(key, traceId, spans.splice(1));
+      this.#listener.enqueue({ spans: [...spans, ...entry.engineSpans], isRequest: true, notable: isWhole });
     };
     if (!span) decide(false);
     // The proxies of a request's two legs must choose alike, even where the router does not pass the trace on.
@@ -159,6 +166,13 @@ export class SpanSink {
     const startMs = startTime[0] * 1e3 + startTime[1] / 1e6;
     const row = rowOf({ traceId, spanId, startMs, duration: endedAt - startedAt }, attributes);
     this.#listener.onRequest({ report, attributes, row, exported });
+  }
+
+  #withhold(key: string, traceId: string, spans: SpanData[]): void {
+    const decide = (isBlocker: boolean): void => {
+      if (isBlocker && spans.length > 0) this.#listener.enqueue({ spans, isRequest: false, notable: false });
+    };
+    this.#withheldPhases?.offer({ key, traceId, notable: false, urgent: false, decide }, this.#now);
   }
 
   #remember(entry: Entry, kept: boolean): void {
