@@ -95,8 +95,12 @@ describe.each(SETUPS)('with $name', ({ node, sdk, provider, packages }) => {
 
   test("the manual's snippets trace a client and a gateway", async () => {
     const setUp = CLIENT_SNIPPET.replaceAll('http://127.0.0.1:8000', rig.url)
-      .replace('@opentelemetry/sdk-trace-base', sdk)
-      .replaceAll('BasicTracerProvider', provider);
+      // tests/library/set-up.test.ts runs it as it stands. Here it has each SDK's bare provider.
+      .replace(
+        /import \{ NodeSDK.*/,
+        `import { trace } from '@opentelemetry/api'; import { ${provider} } from '${sdk}';`,
+      )
+      .replace(/new NodeSDK(.*)\.start\(\)/, `trace.setGlobalTracerProvider(new ${provider}$1)`);
     const use = `
       const chat = { model: 'rig', messages: [{ role: 'user', content: 'Hello' }], max_tokens: 5, stream: true };
       for await (const _ of await client.chat.completions.create(chat));

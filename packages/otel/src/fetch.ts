@@ -9,7 +9,7 @@ import {
   trace,
 } from '@opentelemetry/api';
 import { type Replica, untraced } from '@tokenwait/pipeline';
-import { endingOfError, inferenceRoute, type Observation, watchWebStream } from '@tokenwait/wire';
+import { endingOfError, inferenceRoute, type Observation, RANDOM_TRACE_ID, watchWebStream } from '@tokenwait/wire';
 import type { ObserveOptions } from './options.ts';
 
 export interface FetchOptions {
@@ -27,6 +27,8 @@ interface Host {
   replicas: readonly Replica[];
   observe(span: Span, options: ObserveOptions): Observation;
   guard(work: () => void): boolean;
+  /** An inference request went to this origin, and to no replica. */
+  onUnmatched(origin: string): void;
 }
 
 type Input = Parameters<typeof fetch>[0];
@@ -55,8 +57,14 @@ export function observedFetch(host: Host, options: FetchOptions): typeof fetch {
 
 function begin(host: Host, options: FetchOptions, input: Input, init: RequestInit): Call | undefined {
   const request = typeof input === 'object' && 'url' in input ? input : undefined;
-  const target = targetOf(host.replicas, request?.url ?? String(input));
-  const route = target && inferenceRoute((init.method ?? request?.method ?? 'GET').toUpperCase(), target.path);
+  const address = request?.url ?? String(input);
+  if (!URL.canParse(address)) return undefined;
+  const url = new URL(address);
+  const target = targetOf(host.replicas, url);
+  // Under a base path that we do not know, the route begins at `/v1/`.
+  const path = target?.path ?? url.pathname.replace(/^.*(?=\/v1\/)/, '');
+  const route = inferenceRoute((init.method ?? request?.method ?? 'GET').toUpperCase(), path);
+  if (route && !target) host.onUnmatched(url.origin);
   if (!target || !route) return undefined;
 
   const headers = new Headers(init.headers ?? request?.headers);
@@ -68,7 +76,7 @@ function begin(host: Host, options: FetchOptions, input: Input, init: RequestIni
   const requestId = headers.get('x-request-id') ?? undefined;
   const observation = host.observe(span, { path: route.path, tenant, requestId, ownsSpan: true });
   observation.routed(target.replica);
-  host.guard(() => propagate(trace.setSpan(parent, span), headers));
+  host.guard(() => propagate(span, parent, headers));
 
   const call = { observation, init: { ...init, headers }, signal: init.signal ?? request?.signal, edited: false };
   const given = init.body instanceof ArrayBuffer ? new Uint8Array(init.body) : init.body;
@@ -125,10 +133,11 @@ function watch({ observation, signal, edited }: Call, response: Response): Respo
   return watched;
 }
 
-/** The replica with the longest base URL that `address` lies under, and the path below that. */
-function targetOf(replicas: readonly Replica[], address: string): { replica: Replica; path: string } | undefined {
-  if (!URL.canParse(address)) return undefined;
-  const { origin, pathname } = new URL(address);
+/** The replica with the longest base URL that a URL lies under, and the path below that. */
+function targetOf(
+  replicas: readonly Replica[],
+  { origin, pathname }: URL,
+): { replica: Replica; path: string } | undefined {
   return replicas
     .map((replica) => ({ replica, base: replica.url.pathname.replace(/\/$/, '') }))
     .filter(({ replica, base }) => replica.url.origin === origin && pathname.startsWith(`${base}/`))
@@ -145,11 +154,13 @@ function parentOf(headers: Headers): Context {
 }
 
 /** Whatever the application's propagator writes, and `traceparent` even where it has registered none. */
-function propagate(within: Context, headers: Headers): void {
-  const own = trace.getSpanContext(within);
-  if (!own || !isSpanContextValid(own)) return;
-  headers.set('traceparent', `00-${own.traceId}-${own.spanId}-${own.traceFlags.toString(16).padStart(2, '0')}`);
-  propagation.inject(within, headers, { set: (carrier, name, value) => carrier.set(name, value) });
+function propagate(span: Span, parent: Context, headers: Headers): void {
+  const own = span.spanContext();
+  if (!isSpanContextValid(own)) return;
+  propagation.inject(trace.setSpan(parent, span), headers, { set: (carrier, name, value) => carrier.set(name, value) });
+  // The SDK's spans do not inherit this flag.
+  const flags = own.traceFlags | ((trace.getSpanContext(parent)?.traceFlags ?? 0) & RANDOM_TRACE_ID);
+  headers.set('traceparent', `00-${own.traceId}-${own.spanId}-${flags.toString(16).padStart(2, '0')}`);
 }
 
 /** Reads a body beside its upload, which does not wait for us. The request counts as sent once all of it is known. */

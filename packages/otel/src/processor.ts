@@ -16,6 +16,8 @@ import { checkOptions, type ObserveOptions, type ProcessorOptions } from './opti
 
 /** The pipeline shares the application's thread, and a verdict can take some milliseconds. Streams get a turn after this many. */
 const REPORTS_PER_TICK = 3;
+/** An application may call any number of other providers. */
+const MAX_UNMATCHED_ORIGINS = 32;
 const OTHER_ROUTE: Route = { path: 'other', operation: 'inference' };
 
 /**
@@ -25,7 +27,7 @@ const OTHER_ROUTE: Route = { path: 'other', operation: 'inference' };
  * ```ts
  * const tokenwait = new TokenwaitSpanProcessor({ exporters: { otlp: new OTLPTraceExporter() } });
  * tokenwait.addReplica('http://vllm:8000');
- * trace.setGlobalTracerProvider(new BasicTracerProvider({ spanProcessors: [tokenwait] }));
+ * new NodeSDK({ spanProcessors: [tokenwait] }).start();
  * const client = new OpenAI({ baseURL: 'http://vllm:8000/v1', fetch: tokenwait.wrapFetch() });
  * ```
  */
@@ -35,6 +37,7 @@ export class TokenwaitSpanProcessor {
   readonly #spans = new ApplicationSpans(now, (span) => this.#export([span]));
   /** The spans of our provider. By context, which a wrapper around a span shares with it. */
   readonly #started = new WeakMap<SpanContext, SpanData>();
+  readonly #unmatchedOrigins = new Set<string>();
   #shutdown: Promise<void> | undefined;
 
   constructor(options: ProcessorOptions) {
@@ -64,7 +67,12 @@ export class TokenwaitSpanProcessor {
   wrapFetch(options: FetchOptions = {}): typeof fetch {
     const observe = (span: Span, given: ObserveOptions): Observation => this.observe(span, given);
     return observedFetch(
-      { replicas: this.#pipeline.replicas.all, observe, guard: (work) => this.#guard(work) },
+      {
+        replicas: this.#pipeline.replicas.all,
+        observe,
+        guard: (work) => this.#guard(work),
+        onUnmatched: (origin) => this.#onUnmatched(origin),
+      },
       options,
     );
   }
@@ -136,6 +144,15 @@ export class TokenwaitSpanProcessor {
     const observation = this.#wire.observe({ route, tenant, requestId, ...id });
     this.#spans.add(id, { span, data, ownsSpan, observation });
     return observation;
+  }
+
+  /** `localhost` for `127.0.0.1` is an easy slip, and nothing else would show it. */
+  #onUnmatched(origin: string): void {
+    if (this.#unmatchedOrigins.has(origin) || this.#unmatchedOrigins.size >= MAX_UNMATCHED_ORIGINS) return;
+    this.#unmatchedOrigins.add(origin);
+    const known = this.#pipeline.replicas.all.map(({ url }) => url.origin + url.pathname).join(', ') || 'none';
+    const message = `inference calls to ${origin} matched no replica, and are not traced. If it is one, give addReplica the same spelling. Replicas: ${known}`;
+    this.#pipeline.status(origin, { ok: false, message });
   }
 
   #export(spans: SpanData[]): void {

@@ -5,5 +5,6 @@ export type { Observation } from './observation.ts';
 export { type Dialect, inferenceRoute, type Route } from './routes.ts';
 export { dataOf, isEventStream, SseFramer } from './sse-framer.ts';
 export { endingOfError, watchWebStream } from './streams.ts';
+export { RANDOM_TRACE_ID, sampledFlags } from './trace-flags.ts';
 export { asCode, asCount, asName, asNumber, asObject, isFilled, type Json, parseJson } from './untrusted.ts';
 export { now, Wire } from './wire.ts';
