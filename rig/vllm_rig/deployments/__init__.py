@@ -11,6 +11,7 @@ NAMES = [
     "moe_ports",
     "disaggregated",
     "offload",
+    "sidecars",
     "speculation",
     "waits",
 ]
