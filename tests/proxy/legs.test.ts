@@ -27,7 +27,7 @@ test('explain shows the spans of a prefill and a decode proxy as one request, th
   };
   const files = [join(folder, 'p'), join(folder, 'd')];
   const [json, trace, alone] = await Promise.all([
-    explain(...files, '--json'),
+    explain(...files, '--replica', 'p', '--json'),
     explain(...files, '--trace', 'reply-1'),
     explain(files[1]),
   ]);

@@ -1,5 +1,5 @@
 import type { Reading } from '@tokenwait/analysis';
-import { type RequestRow, retargeted, targetRulesOf, unknownInTargets } from '@tokenwait/core';
+import { legsOf, type RequestRow, retargeted, targetRulesOf, unknownInTargets } from '@tokenwait/core';
 import type { ReadingSettings } from '../settings/explain-settings.ts';
 import { targetsOf } from '../settings/proxy-settings.ts';
 import { UsageError } from '../settings/table.ts';
@@ -50,8 +50,9 @@ export function select<Read extends Reading & { name: string }>(
   return { ...reading, rows, coverage: { ...coverage, notes } };
 }
 
-/** A request has a cause for its wait, and one for its decoding. `none` is the wait's. */
+/** A request has a cause for its wait, and one for its decoding. `none` is the wait's. Each of its legs has a replica. */
 function valuesOf(row: RequestRow, key: Filter): (string | undefined)[] {
+  if (key === 'replica') return legsOf(row).map(({ replica }) => replica);
   return key === 'cause' && row.decode?.cause !== 'none' ? [row.cause, row.decode?.cause] : [row[key]];
 }
 
