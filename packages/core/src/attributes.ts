@@ -55,6 +55,10 @@ const REQUEST = {
     'On any other outcome than `ok`: the phase that was cut short, or `upstream` where the phases are unknown.',
   ],
   'tokenwait.replica': ['string', "The upstream's name."],
+  'tokenwait.replica_config': [
+    'string',
+    "What vLLM says of its settings, as `name=value` pairs: `system_fingerprint`, the KV cache's, and `max_loras`.",
+  ],
   'tokenwait.engine': ['count', 'The data-parallel rank within the replica, where the request names one.'],
   'tokenwait.leg': [
     'string',
@@ -105,6 +109,10 @@ const REQUEST = {
   'tokenwait.itl.p99': ['seconds', 'Likewise.'],
   'tokenwait.itl.max': ['seconds', 'The longest gap between chunks.'],
   'tokenwait.tokens_per_second': ['number', 'Of decode, for one sequence. Needs a token count.'],
+  'tokenwait.speculation.acceptance_length': [
+    'number',
+    'Under speculative decoding: tokens for each step, as vLLM reported or as the chunks of a stream show.',
+  ],
   'tokenwait.output_events': ['count', 'Events that held output. Not a token count.'],
   'tokenwait.client_stall': ['seconds', 'Time in which the client did not read, so the stream was paused.'],
   'tokenwait.prefix_cache.hit_ratio': ['share', "This request's cached share of its prompt."],

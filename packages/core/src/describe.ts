@@ -36,6 +36,7 @@ export function describeRequest(report: Report, into: SpanAttributes = {}): Span
     'tokenwait.itl.p99': record.gaps?.p99,
     'tokenwait.itl.max': record.gaps?.max,
     'tokenwait.tokens_per_second': perToken ? 1 / perToken : undefined,
+    'tokenwait.speculation.acceptance_length': record.acceptanceLength,
     'tokenwait.client_stall': record.clientStall,
     'tokenwait.prefix_cache.hit_ratio':
       inputTokens && cachedTokens !== undefined ? Math.min(1, cachedTokens / inputTokens) : undefined,

@@ -1,5 +1,6 @@
 // Decides when each request of one engine is judged and reported. A request is held after its end while vLLM's span for
 // it is due, and while it may yet turn out to have blocked a request that is still waiting.
+import { withAcceptanceLength } from './engine/acceptance.ts';
 import type { EngineModel } from './engine/engine-model.ts';
 import type { Interval } from './engine/evidence.ts';
 import { promptTokens } from './engine/prefill-cost.ts';
@@ -148,7 +149,9 @@ export class EngineTracker {
 
   #ended(entry: Entry, record: RequestRecord): void {
     this.#now = record.endedAt;
-    entry.record = record;
+    entry.record = entry.request
+      ? withAcceptanceLength(record, entry.request, this.model.profile.acceptance.learned)
+      : record;
     const overflowing = this.#held.add(entry).size > MAX_HELD_REQUESTS;
     if (entry.request) this.model.ended(entry.request, record.endedAt);
     if (entry.request) this.model.requests.counted(entry.request, record);

@@ -64,6 +64,12 @@ export interface RequestStart extends RequestId {
   requestId?: string;
   /** Choices times prompts: how many sequences the engine runs for it. */
   sequences?: number;
+  /** The LoRA adapter that its model names. */
+  adapter?: string;
+  /** A hash of the schema or grammar that constrains its output. */
+  grammar?: string;
+  /** With --scheduling-policy priority, the lowest goes first. Absent means 0. */
+  priority?: number;
   prompt?: Prompt;
 }
 
@@ -86,6 +92,8 @@ export interface RequestRecord extends RequestStart {
   inputTokens?: number;
   cachedTokens?: number;
   outputTokens?: number;
+  /** Under speculative decoding: its tokens for each step after the first. */
+  acceptanceLength?: number;
   /** Gaps between chunks. A chunk can hold several tokens. */
   gaps?: { p50: number; p99: number; max: number };
   /** Seconds in which we stopped reading the upstream because the client was not reading us. */
@@ -113,6 +121,9 @@ export function recordOf(
     tenant: known.tenant,
     requestId: known.requestId,
     sequences: known.sequences,
+    adapter: known.adapter,
+    grammar: known.grammar,
+    priority: known.priority,
     prompt: known.prompt,
     headersAt: known.headersAt,
     firstEventAt: known.firstEventAt,
@@ -128,6 +139,7 @@ export function recordOf(
     inputTokens: known.inputTokens,
     cachedTokens: known.cachedTokens,
     outputTokens: known.outputTokens,
+    acceptanceLength: known.acceptanceLength,
     gaps: known.gaps,
     clientStall: known.clientStall,
     lags: end.lags,

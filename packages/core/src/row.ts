@@ -20,6 +20,8 @@ export interface RequestRow extends RequestId {
   responseId?: string;
   model?: string;
   replica?: string;
+  /** What vLLM says of its settings, as `name=value` pairs. */
+  replicaConfig?: string;
   tenant?: string;
   /** Under disaggregated prefill. The row of one leg has this and the next two, and that of both has `legs`. */
   leg?: RequestStart['leg'];
@@ -48,6 +50,7 @@ export interface RequestRow extends RequestId {
   cachedTokens?: number;
   outputTokens?: number;
   itl?: number;
+  acceptanceLength?: number;
   running?: number;
   waiting?: number;
   kvCacheUsage?: number;
@@ -78,6 +81,7 @@ export function rowOf(
     responseId: attributes['gen_ai.response.id'],
     model: attributes['gen_ai.response.model'] ?? attributes['gen_ai.request.model'],
     replica: attributes['tokenwait.replica'],
+    replicaConfig: attributes['tokenwait.replica_config'],
     tenant: attributes['tokenwait.tenant'],
     leg: attributes['tokenwait.leg'] as RequestRow['leg'],
     prefillId: attributes['tokenwait.leg.prefill_id'],
@@ -120,6 +124,7 @@ export function rowOf(
     cachedTokens: attributes['gen_ai.usage.cache_read.input_tokens'],
     outputTokens: attributes['gen_ai.usage.output_tokens'],
     itl: attributes['tokenwait.itl.mean'],
+    acceptanceLength: attributes['tokenwait.speculation.acceptance_length'],
     running: attributes['tokenwait.scheduler.running'],
     waiting: attributes['tokenwait.scheduler.waiting'],
     kvCacheUsage: attributes['tokenwait.scheduler.kv_cache_usage'],

@@ -11,6 +11,9 @@ export interface SchedulerSample {
    * until it is admitted, even if it now lacks only a slot, and one with a grammar is counted from its arrival.
    */
   deferred?: number;
+  /** The engine model adds these: how many of those still lack more than a slot or KV blocks, and the adapters in use. */
+  skipped?: number;
+  adapters?: readonly AdapterInUse[];
   kvCacheUsage?: number;
   preemptionsTotal?: number;
   generationTokensTotal?: number;
@@ -44,19 +47,42 @@ export interface SchedulerSample {
   fromSpans?: { decoding: number; queueHeld: boolean };
 }
 
+/** A LoRA adapter that one of our open requests names. */
+export interface AdapterInUse {
+  name: string;
+  /** A stream of it is having tokens, so it has a slot. */
+  certain: boolean;
+  /** The engine has answered under this name. */
+  served: boolean;
+}
+
+/** The requests that wait for a sequence slot, KV blocks or token budget, and for nothing of their own. */
+export function waitingForRoom({ waiting = 0, skipped = 0, kvLoading = 0 }: SchedulerSample): number {
+  return Math.max(0, waiting - skipped - kvLoading);
+}
+
 /**
  * vLLM sets its gauges after a step's finished requests have left, and before the next ones are admitted. With answers of
  * twenty tokens or more, at most this share of the sequences finish in one step.
  */
 const MAX_FINISHING_SHARE = 0.05;
 
-export function slotsLookFull({ running = 0, waiting = 0 }: SchedulerSample, slots = Infinity, leeway = 0): boolean {
+export function slotsLookFull(sample: SchedulerSample, slots = Infinity, leeway = 0): boolean {
+  const [running, waiting] = [sample.running ?? 0, waitingForRoom(sample)];
   return running >= slots || (waiting > 0 && running >= Math.min(slots - leeway, slots * (1 - MAX_FINISHING_SHARE)));
 }
 
 /** By how much vLLM's counter of output tokens rose. NaN where a sample lacks it, which fails every comparison. */
 export function tokensBetween(before: SchedulerSample | undefined, after: SchedulerSample): number {
   return (after.generationTokensTotal ?? Number.NaN) - (before?.generationTokensTotal ?? Number.NaN);
+}
+
+/** The steps that all sequences took together. Each gives one token, and under speculative decoding its accepted drafts. */
+export function sequenceStepsBetween(before: SchedulerSample | undefined, after: SchedulerSample): number {
+  if (!after.speculative) return tokensBetween(before, after);
+  const accepted = (after.acceptedTokensTotal ?? Number.NaN) - (before?.acceptedTokensTotal ?? Number.NaN);
+  // Drafts that are accepted beyond the end of an answer are not output.
+  return Math.max(0, tokensBetween(before, after) - accepted);
 }
 
 /** One sample for a whole server. Counts are summed, and KV usage is the highest. */

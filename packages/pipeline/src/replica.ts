@@ -30,6 +30,7 @@ export class Replica {
   readonly #models = new Set<string>();
   /** The base model's other `--served-model-name`s. */
   readonly #aliases = new Set<string>();
+  #fingerprint: string | undefined;
 
   /** @internal */
   constructor(name: string, url: URL, index: number) {
@@ -50,9 +51,21 @@ export class Replica {
   }
 
   /** @internal vLLM answers under an adapter's own name, but under the first name of the base model. */
-  answeredAs(requested: string, answered: string): void {
-    if (answered === requested) this.#aliases.delete(requested);
+  answered(requested: string | undefined, reply: { model?: string; fingerprint?: string }): void {
+    this.#fingerprint = reply.fingerprint ?? this.#fingerprint;
+    if (requested === undefined || reply.model === undefined) return;
+    if (reply.model === requested) this.#aliases.delete(requested);
     else if (this.#aliases.size < MAX_MODELS) this.#aliases.add(requested);
+  }
+
+  /** @internal What vLLM has said of how it was started, as `name=value` pairs. */
+  get settings(): string | undefined {
+    const { cacheSettings, adapterSlots } = this.config;
+    // Other servers' fingerprints can differ from one reply to the next.
+    const fingerprint = /^vllm-\S+$/.test(this.#fingerprint ?? '') && `system_fingerprint=${this.#fingerprint}`;
+    return (
+      [fingerprint, cacheSettings, adapterSlots && `max_loras=${adapterSlots}`].filter(Boolean).join(' ') || undefined
+    );
   }
 
   /** @internal The LoRA adapter that a request for this model uses, if the server has adapters. */

@@ -1,6 +1,6 @@
 // What a cause is, and what it is given. A verdict first measures where a request's time went, in segments that name no
 // cause. Each cause then takes the seconds that it has evidence for, from those that the causes before it have left.
-import type { Evidence } from '../engine/evidence.ts';
+import type { Evidence, Neighbour } from '../engine/evidence.ts';
 import type { Resource } from '../engine/holdings.ts';
 import { formatCount, formatSeconds } from '../numbers.ts';
 import type { RequestId, RequestRecord } from '../record.ts';
@@ -42,6 +42,8 @@ export interface DecodeSegments extends StepSegments {
   absent: number;
   /** For an unstreamed request: what neither its own steps nor any other segment accounts for. */
   remainder: number;
+  /** Under speculative decoding: the steps that it would not have needed at the expected acceptance length. */
+  extraSteps: number;
 }
 
 export interface Blocker extends RequestId {
@@ -69,6 +71,15 @@ export interface Hold {
   queue: QueueState;
 }
 
+/** The name of the hold in which the scheduler skipped requests. What this one lacked is for the causes to say. */
+export const SKIPPED = 'skipped';
+
+/** Seconds of `unclaimed` or `stall` in which the engine read a LoRA adapter, for this request or for others. */
+export interface AdapterLoads {
+  own: number;
+  others: number;
+}
+
 export interface CacheMiss {
   /** Absent where the upstream's engines or settings hide it. */
   reason?: 'changed' | 'evicted' | 'other_replica' | 'restarted';
@@ -84,6 +95,9 @@ export interface WaitFacts {
   record: RequestRecord;
   evidence: Evidence;
   segments: WaitSegments;
+  /** This request, among the evidence's neighbours. */
+  own?: Neighbour;
+  adapterLoads: AdapterLoads;
   /** The part of `notAdmitted` that each cause's `limit` recognised, by the cause's name. */
   holds: ReadonlyMap<string, Hold>;
   /** Its time in the engine, and the part of that which decode-only steps would have taken. */
@@ -96,6 +110,8 @@ export interface WaitFacts {
   miss?: CacheMiss;
   /** As it may be shown. It is chosen after detection, so only `evidence` has it. */
   blocker?: Blocker;
+  /** Say nothing that could tell of another tenant. */
+  isolateTenants?: boolean;
 }
 
 export interface DecodeFacts {
@@ -107,6 +123,9 @@ export interface DecodeFacts {
   preemptions: boolean;
   /** Where there is no such counter: the KV cache was full, and the requests beside it had their tokens faster. */
   outrun?: boolean;
+  adapterLoads?: AdapterLoads;
+  /** Where its tokens for each step were clearly fewer than expected: than is `usual`, or else than makes drafts pay. */
+  acceptance?: { length: number; expected: number; usual: boolean };
   slowPart?: WaitFacts['slowPart'];
   blocker?: Blocker;
 }
@@ -179,6 +198,9 @@ export function otherPrefills({ evidence }: WaitFacts | DecodeFacts): Finding<St
     ? { rule: 'known_and_unseen_prefills', takes: { otherPrefills: ALL, unclaimed: ALL } }
     : { rule: 'known_prefills', takes: { otherPrefills: ALL } };
 }
+
+export const MORE_CPU_LORAS =
+  'Raise --max-cpu-loras, so that host memory holds every adapter in use, or keep the adapters on a faster disk.';
 
 export const MORE_KV_CACHE =
   'Give the KV cache more room with --gpu-memory-utilization or --kv-cache-dtype fp8, or add a replica.';

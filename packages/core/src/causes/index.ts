@@ -1,13 +1,16 @@
 // The list of causes, and all that derives from it. docs/contributing.md walks through adding one.
+import { adapterWait } from './adapter-wait.ts';
 import { blockedByPrefill } from './blocked-by-prefill.ts';
 import { cacheMiss } from './cache-miss.ts';
 import type { CauseDefinition } from './cause.ts';
 import { engineStalled } from './engine-stalled.ts';
 import { frontend } from './frontend.ts';
+import { grammarCompile } from './grammar-compile.ts';
 import { kvPressure } from './kv-pressure.ts';
 import { kvTransfer } from './kv-transfer.ts';
 import { longOutput } from './long-output.ts';
 import { longPrompt } from './long-prompt.ts';
+import { lowAcceptance } from './low-acceptance.ts';
 import { preempted } from './preempted.ts';
 import { proxy } from './proxy.ts';
 import { queueSaturation } from './queue-saturation.ts';
@@ -21,12 +24,15 @@ const LIST = [
   blockedByPrefill,
   queueSaturation,
   kvPressure,
+  adapterWait,
+  grammarCompile,
   kvTransfer,
   cacheMiss,
   longPrompt,
   longOutput,
   stalledByPrefill,
   preempted,
+  lowAcceptance,
   engineStalled,
   slowEngine,
   slowClient,

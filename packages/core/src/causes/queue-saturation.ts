@@ -1,4 +1,4 @@
-import { slotsLookFull } from '../samples.ts';
+import { slotsLookFull, waitingForRoom } from '../samples.ts';
 import { defineCause, type Hold, heldBy, occupancyClause } from './cause.ts';
 import { NEARLY_FULL_USAGE } from './kv-pressure.ts';
 
@@ -13,9 +13,11 @@ export const queueSaturation = defineCause({
       // Between a sample with every slot taken and one without, a full KV cache may have taken over as the limit.
       const throughout = samples.every((sample) => (sample.running ?? slots) >= slots);
       if (running >= slots) return { rule: 'slots_full', proven: throughout || kvCacheUsage < NEARLY_FULL_USAGE };
-      const queued = samples.filter(({ waiting, fromSpans }) => waiting && !fromSpans);
+      const queued = samples.filter((sample) => waitingForRoom(sample) && !sample.fromSpans);
       if (queued.some((sample) => slotsLookFull(sample, learned.slots))) return { rule: 'slots_full', proven: false };
-      const nearMost = queued.some((sample) => slotsLookFull(sample, learned.mostRunning, 1));
+      // If more have run than ever did while others waited, the slots were not full then.
+      const queuedAtMost = learned.mostRunningWithQueue === learned.mostRunning;
+      const nearMost = queuedAtMost && queued.some((sample) => slotsLookFull(sample, learned.mostRunning, 1));
       return nearMost ? { rule: 'most_ever_running', proven: false } : undefined;
     },
     resource: { kind: 'slots', words: 'the slots' },

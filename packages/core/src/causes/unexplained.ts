@@ -1,5 +1,5 @@
 import { formatSeconds } from '../numbers.ts';
-import { ALL, defineCause, type WaitFacts } from './cause.ts';
+import { ALL, defineCause, SKIPPED, type WaitFacts } from './cause.ts';
 
 const remedy =
   "Run one proxy for each engine with all of its traffic, and start vLLM with --enable-per-request-metrics; then read vLLM's log for this moment.";
@@ -7,6 +7,7 @@ const remedy =
 function ruleOf({ record, evidence, holds, segments }: WaitFacts): string {
   if (record.leg === 'both' && segments.apiServer > segments.notAdmitted + segments.unobserved) return 'prefill_leg';
   if (evidence.severalEngines) return 'several_engines';
+  if (holds.has(SKIPPED)) return 'unknown_skip';
   return holds.has('unexplained') ? 'unknown_limit' : 'no_evidence';
 }
 
@@ -28,6 +29,7 @@ export const unexplained = defineCause({
       const why = {
         prefill_leg: `${formatSeconds(segments.apiServer)} passed in the router and on the prefill engine, whose work this proxy cannot see`,
         several_engines: 'the upstream is several engines, so its steps cannot be told apart',
+        unknown_skip: 'the engine stepped without admitting it, while vLLM counted requests as deferred',
         unknown_limit: 'the engine stepped without admitting it, and no gauge shows a full limit',
       }[rule];
       return `No cause accounts for ${part}; ${why ?? `${formatSeconds(baselineSeconds)} went on ordinary steps`}.`;

@@ -80,7 +80,7 @@ export class EngineModel {
   sent(start: RequestStart, at: number): TrackedRequest {
     this.now = at;
     this.#firstSentAt ??= at;
-    return this.requests.sent(start, at);
+    return this.requests.sent(start, at, this.profile.skips.unpreparedFor(start));
   }
 
   headers(request: TrackedRequest, at: number): void {
@@ -97,6 +97,7 @@ export class EngineModel {
     if (request.paused) return;
     if (request.lastStep === undefined) {
       this.#serves(request.model);
+      this.profile.skips.served(request);
       this.router.firstToken(request, at, this.#steps.usualStepSeconds);
     }
     const stepAt = this.#steps.output(request, at, lateBy, textLength);
@@ -113,6 +114,7 @@ export class EngineModel {
     const { inputTokens, prompt } = record;
     this.requests.completed(request, record);
     this.#serves(record.model);
+    if (record.outcome === 'ok') this.profile.skips.served(request);
     this.router.completed(record);
     if (inputTokens && prompt && prompt.bytes >= MIN_CALIBRATION_BYTES && !prompt.opaque && !prompt.maxTokens)
       this.profile.addTokensPerByte(inputTokens / prompt.bytes);
@@ -120,7 +122,8 @@ export class EngineModel {
     this.#steps.completed(request, record);
   }
 
-  sample(sample: SchedulerSample): void {
+  sample(scraped: SchedulerSample): void {
+    const sample = this.profile.skips.withSkips(scraped, this.requests);
     const { at, generationTokensTotal, kvCacheUsage } = sample;
     const { last } = this.gauges.samples;
     this.now = at;
@@ -128,6 +131,7 @@ export class EngineModel {
     // A long prefill makes no token, but each of its steps takes more KV blocks.
     if (last && (generationTokensTotal !== last.generationTokensTotal || kvCacheUsage !== last.kvCacheUsage))
       this.#progress();
+    this.#stall.sleepState(sample.asleep === true, last?.at ?? at, at);
     // vLLM sets its gauges at the end of each step.
     const lastStepAt = this.#steps.steps.last?.at ?? at;
     const gaugesSetAt = at - lastStepAt < MAX_GAUGE_AGE_SECONDS ? lastStepAt : (last?.at ?? at);
@@ -139,6 +143,7 @@ export class EngineModel {
     // The restart came at some time between the last scrape of the old process and this one, so we take the middle.
     if (kind === 'restarted') [this.profile, this.#restartedAt] = [new EngineProfile(), ((last?.at ?? at) + at) / 2];
     this.#steps.sample(last, sample);
+    this.profile.acceptance.add(sample);
     if (!sample.fromSpans) this.occupancy.sample(sample);
     if (!sample.fromSpans && sample.waiting) this.holdings.add(sample, this.occupancy.running());
     if (kind) this.#onAlert({ kind });
@@ -243,7 +248,10 @@ export class EngineModel {
     let longestStepSeconds = stallVisible ? MAX_SLOW_STEP_RATIO * (this.#steps.usualStepSeconds ?? 0) : Infinity;
     for (const request of waits.open) {
       if (longestStepSeconds > stuckAfterSeconds) break;
-      longestStepSeconds += request.prompt?.opaque || !request.prompt ? Infinity : this.longestPrefillSeconds(request);
+      // With nothing else to do, the engine is rightly silent while a grammar compiles.
+      const compiling = request.unprepared?.grammar && decoding.size === 0 && !this.#workload.freshSample?.running;
+      const unknown = compiling || request.prompt?.opaque || !request.prompt;
+      longestStepSeconds += unknown ? Infinity : this.longestPrefillSeconds(request);
     }
     // Without gauges, a long prefill looks like a stall for as long as it can last.
     const [oldest] = gauged ? [] : waits.open;

@@ -13,8 +13,12 @@ export function overlap(a: Interval, b: Interval): number {
 }
 
 /** A request on the same engine, as far as we know it so far. */
-export interface Neighbour extends RequestId, Pick<RequestStart, 'tenant' | 'leg' | 'streamed'> {
+export interface Neighbour
+  extends RequestId,
+    Pick<RequestStart, 'tenant' | 'leg' | 'streamed' | 'adapter' | 'grammar' | 'priority'> {
   sentAt: number;
+  /** When it came, we had not seen its grammar served, or its adapter was not among the last to have run. */
+  unprepared?: { grammar: boolean; adapter: boolean };
   /** When the engine had it. Absent while a stream is still being tokenized, and if it never got there. */
   arrivedAt?: number;
   firstTokenAt?: number;
@@ -27,6 +31,11 @@ export interface Neighbour extends RequestId, Pick<RequestStart, 'tenant' | 'leg
   inputTokens?: number;
   cachedTokens?: number;
   outputTokens?: number;
+}
+
+/** A time in which the engine had work and made no step, or in which vLLM said that it was in sleep mode. */
+export interface Stall extends Interval {
+  asleep?: boolean;
 }
 
 /** A scheduler step, seen as chunks that arrive together at its end. */
@@ -54,8 +63,7 @@ export interface Evidence extends Interval {
   stepTimes: readonly DecodeStepTime[];
   scheduler: readonly SchedulerSample[];
   gpu: readonly GpuSample[];
-  /** In which the engine had work and made no step. */
-  stalls: readonly Interval[];
+  stalls: readonly Stall[];
   learned: Learned;
   /** When vLLM last restarted, if we saw it do so. */
   restartedAt?: number;

@@ -1,6 +1,12 @@
 // Compares vLLM's gauges with the requests that we know of. That shows whether we see all of the engine's traffic,
 // whether it is one engine at all, when it restarts, and how many sequence slots it has.
-import { type SchedulerSample, slotsLookFull, tokensBetween } from '../samples.ts';
+import {
+  type SchedulerSample,
+  sequenceStepsBetween,
+  slotsLookFull,
+  tokensBetween,
+  waitingForRoom,
+} from '../samples.ts';
 import { Series } from '../series.ts';
 import { DecodeProgress } from './decode-progress.ts';
 import type { EngineProfile } from './learned.ts';
@@ -112,7 +118,8 @@ export class GaugeWatch {
     // During one long step the gauges stand still, and count what was there before it began.
     if (generated === 0) return undefined;
 
-    this.#learnSlots(sample, generated / Math.max(1, running), kvTokensTaken - generated, ours, profile);
+    const steps = sequenceStepsBetween(before, sample) / Math.max(1, running);
+    this.#learnSlots(sample, steps, kvTokensTaken - generated, ours, profile);
     // A balancer that pins connections sends every scrape to one server, which then lacks some of our streams.
     if (this.#streak('fewer', running + waiting < ours.atLeast)) return this.#several(at, 'several_servers');
     if (!this.#streak('more', this.countsOthers) && !(this.countsOthers && this.unseenTraffic(at))) return undefined;
@@ -126,9 +133,9 @@ export class GaugeWatch {
    * steps have token budget to spare: they hold no prefill at all, or only that of a request for each one that ended.
    */
   #learnSlots(sample: SchedulerSample, steps: number, kvTokens: number, ours: OurCounts, profile: EngineProfile): void {
-    const { at, running = 0, kvCacheUsage = 1, kvCacheTokens = 0, kvLoading = 0 } = sample;
-    // A request whose KV blocks are on their way waits for no limit.
-    const waiting = Math.max(0, (sample.waiting ?? 0) - kvLoading);
+    const { at, running = 0, kvCacheUsage = 1, kvCacheTokens = 0 } = sample;
+    const waiting = waitingForRoom(sample);
+    if (waiting > 0) profile.mostRunningWithQueue = Math.max(running, profile.mostRunningWithQueue ?? 0);
     if (waiting > 0 && running === profile.mostRunning) this.#queuedAtMost++;
     const telling = running >= MIN_TELLING_POWER_OF_TWO && Number.isInteger(Math.log2(running));
     if (telling && running === profile.mostRunning && this.#queuedAtMost >= MIN_SAMPLES_IN_A_ROW)

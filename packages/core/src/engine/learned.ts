@@ -1,7 +1,9 @@
 // Everything that has been learned about an engine's hardware, model and settings. None of it is configured, and a
 // restart can change all of it, so the engine model then replaces this value with a new one.
 import { quantile } from '../numbers.ts';
+import { type Acceptance, AcceptanceWatch } from './acceptance.ts';
 import { type PrefillCost, PrefillCostFit, prefillSeconds, promptTokens, type SizedRequest } from './prefill-cost.ts';
+import { SkipWatch } from './skips.ts';
 import { SlowdownWatch } from './step-slowdown.ts';
 import { StreamInterval } from './stream-interval.ts';
 
@@ -16,6 +18,10 @@ export interface Learned {
   /** --max-num-seqs, once the sequence slots have been seen to run out. */
   slots?: number;
   mostRunning?: number;
+  /** The most that have run while others waited for room. */
+  mostRunningWithQueue?: number;
+  /** Under speculative decoding. */
+  acceptance?: Acceptance;
 }
 
 /** Four bytes to a token is the rule of thumb for English. It serves until the first usage arrives. */
@@ -42,6 +48,8 @@ export class EngineProfile {
   readonly models = new Set<string>();
   readonly slowdown = new SlowdownWatch();
   readonly streamInterval = new StreamInterval();
+  readonly skips = new SkipWatch();
+  readonly acceptance = new AcceptanceWatch();
   readonly prefillCost = new PrefillCostFit();
   readonly fullChunkSeconds = new RecentValues();
   readonly stepsToFirstToken = new RecentValues();
@@ -49,6 +57,7 @@ export class EngineProfile {
   tokensPerByte = DEFAULT_TOKENS_PER_BYTE;
   slots: number | undefined;
   mostRunning: number | undefined;
+  mostRunningWithQueue: number | undefined;
 
   addTokensPerByte(ratio: number): void {
     this.#tokenRatios.add(ratio);
@@ -73,6 +82,8 @@ export class EngineProfile {
       stepsPlannedAhead: (this.stepsToFirstToken.quantile(0.25) ?? 2) > 2 ? 1 : 0,
       slots: this.slots,
       mostRunning: this.mostRunning,
+      mostRunningWithQueue: this.mostRunningWithQueue,
+      acceptance: this.acceptance.learned,
     };
   }
 }

@@ -4,7 +4,7 @@ import { headersCameLate } from '../phases.ts';
 import type { Prompt, RequestRecord, RequestStart } from '../record.ts';
 import { Series } from '../series.ts';
 import { ApiQueue, type QueuedRequest } from './api-queue.ts';
-import type { Interval } from './evidence.ts';
+import type { Interval, Neighbour } from './evidence.ts';
 import { prefillSizesOf, promptTokens } from './prefill-cost.ts';
 import type { Batch } from './step-baseline.ts';
 import type { StreamPosition } from './step-detector.ts';
@@ -15,6 +15,8 @@ interface State extends QueuedRequest, StreamPosition {
   model?: string;
   sequences: number;
   chunks: number;
+  /** The steps after its first in which it had a chunk. */
+  decodeSteps: number;
   /** The step model keeps this. */
   text: StreamChunks;
   /** The number of the step in which it arrived, where other streams showed the steps. */
@@ -78,8 +80,8 @@ export class EngineRequests {
     this.#longestPrefillSeconds = longestPrefillSeconds;
   }
 
-  sent(start: RequestStart, at: number): TrackedRequest {
-    const { traceId, spanId, model, tenant, leg, streamed, prompt, sequences = 1 } = start;
+  sent(start: RequestStart, at: number, unprepared?: Neighbour['unprepared']): TrackedRequest {
+    const { traceId, spanId, model, tenant, leg, streamed, prompt, adapter, grammar, priority, sequences = 1 } = start;
     const request: State = {
       traceId,
       spanId,
@@ -89,8 +91,13 @@ export class EngineRequests {
       streamed,
       prompt,
       sequences,
+      adapter,
+      grammar,
+      priority,
+      unprepared,
       sentAt: at,
       chunks: 0,
+      decodeSteps: 0,
       text: new StreamChunks(),
       absences: [],
     };
@@ -125,6 +132,7 @@ export class EngineRequests {
   output(request: State, at: number, stepNumber: number, stepAt: number): void {
     const { lastStep, lastOutputAt = at, absences } = request;
     request.chunks++;
+    if (stepNumber > (lastStep ?? stepNumber)) request.decodeSteps++;
     request.moreInStep = lastStep === undefined || request.sequences > 1;
     request.lastStep = stepNumber;
     request.lastOutputAt = at;

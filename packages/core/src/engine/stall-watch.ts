@@ -1,5 +1,5 @@
 // Notices an engine that has work and makes no step, while that lasts.
-import type { Interval } from './evidence.ts';
+import type { Stall } from './evidence.ts';
 
 /** A stall lasts seconds, so these cover any wait that is still to be judged. */
 const MAX_STALLS = 64;
@@ -16,8 +16,8 @@ export interface StallLimits {
 }
 
 export class StallWatch {
-  readonly stalls: Interval[] = [];
-  #current: Interval | undefined;
+  readonly stalls: Stall[] = [];
+  #current: Stall | undefined;
   #stuck = false;
   #progressAt = Number.NEGATIVE_INFINITY;
   #tickAt: number | undefined;
@@ -44,6 +44,12 @@ export class StallWatch {
     return seconds;
   }
 
+  /** vLLM says whether it is in sleep mode, so a sleep is a stall however short. `since` is the sample before. */
+  sleepState(asleep: boolean, since: number, at: number): void {
+    if (asleep) Object.assign(this.#current ?? this.#begin(Math.max(since, this.#progressAt), at), { to: at, asleep });
+    else if (this.#current?.asleep && !this.#stuck) this.progress(at);
+  }
+
   /** Returns whether the engine has just been found stuck. `limits` is asked only in a silence. */
   tick(at: number, hasWork: boolean, stuckAfterSeconds: number, limits: () => StallLimits): boolean {
     if (hasWork) this.#silentSeconds += Math.min(MAX_TICK_SECONDS, at - Math.max(this.#tickAt ?? at, this.#progressAt));
@@ -52,13 +58,14 @@ export class StallWatch {
     if (this.#stuck || !hasWork || this.#silentSeconds < Math.min(MIN_STALL_SECONDS, stuckAfterSeconds)) return false;
     const limit = limits();
     this.#stuck = this.#silentSeconds >= limit.stuckAfterSeconds;
-    if (
-      !this.#current &&
-      (this.#stuck || this.#silentSeconds >= Math.max(MIN_STALL_SECONDS, limit.longestStepSeconds))
-    ) {
-      this.#current = { from: at - this.#silentSeconds, to: at };
-      if (this.stalls.push(this.#current) > MAX_STALLS) this.stalls.shift();
-    }
+    if (!this.#current && (this.#stuck || this.#silentSeconds >= Math.max(MIN_STALL_SECONDS, limit.longestStepSeconds)))
+      this.#begin(at - this.#silentSeconds, at);
     return this.#stuck;
+  }
+
+  #begin(from: number, to: number): Stall {
+    this.#current = { from, to };
+    if (this.stalls.push(this.#current) > MAX_STALLS) this.stalls.shift();
+    return this.#current;
   }
 }

@@ -5,7 +5,7 @@
 // 4. An unstreamed request with vLLM's timings shows the mean of its own steps.
 import { secondsPerToken } from '../phases.ts';
 import type { RequestRecord } from '../record.ts';
-import { type SchedulerSample, tokensBetween } from '../samples.ts';
+import { type SchedulerSample, sequenceStepsBetween } from '../samples.ts';
 import type { Series } from '../series.ts';
 import type { DecodeStepTime, Step } from './evidence.ts';
 import type { TrackedRequest } from './requests.ts';
@@ -135,25 +135,23 @@ export class StepModel implements StepListener {
     else this.#mixed.add(run, run.steps === 1);
   }
 
-  /** Each step gives every running sequence one token, unless that sequence is still in its prefill. */
+  /** Every running sequence takes part in each step, unless that sequence is still in its prefill. */
   #timeByCounter(before: SchedulerSample, sample: SchedulerSample): void {
     const { gauges } = this.#engine;
-    const tokens = tokensBetween(before, sample);
+    const taken = sequenceStepsBetween(before, sample);
     // What is unknown becomes NaN, which fails every comparison.
     const [earlier, later] = [before.running ?? Number.NaN, sample.running ?? Number.NaN];
     const countable =
-      tokens >= 0 &&
+      taken >= 0 &&
       Math.max(earlier / later, later / earlier) <= MAX_RUNNING_CHANGE_RATIO &&
       sample.at - before.at < MAX_GAUGE_AGE_SECONDS &&
-      !sample.speculative &&
       !gauges.severalEngines(sample.at);
     const counted = this.#counted ?? { from: before.at, at: before.at, steps: 0, decodeOnly: true };
-    const decodeOnly =
-      tokens % later === 0 && this.#prefillEndedAt < before.at && this.workload.showedNoPrefill(before);
+    const decodeOnly = taken % later === 0 && this.#prefillEndedAt < before.at && this.workload.showedNoPrefill(before);
     this.#counted = undefined;
     if (!countable || this.#eachSeenUntil > counted.from) return;
     counted.at = sample.at;
-    counted.steps += (2 * tokens) / (earlier + later);
+    counted.steps += (2 * taken) / (earlier + later);
     counted.decodeOnly &&= decodeOnly;
     // A scrape falls anywhere in a step, so a count of a few is too coarse.
     if (counted.steps < MIN_STEPS_PER_READING) this.#counted = counted;
@@ -163,7 +161,8 @@ export class StepModel implements StepListener {
   #timeByUnstreamed(request: TrackedRequest, record: RequestRecord): void {
     const { requests, gauges, now } = this.#engine;
     const { firstTokenAt, endedAt, timing } = record;
-    const seconds = secondsPerToken(record);
+    const tokensPerStep = gauges.samples.last?.speculative ? record.acceptanceLength : 1;
+    const seconds = (secondsPerToken(record) ?? 0) * (tokensPerStep ?? 0);
     if (!seconds || !timing || timing.source === 'estimated' || firstTokenAt === undefined) return;
     if (this.#eachSeenUntil > firstTokenAt) return;
     const decodeOnly = requests.waits.arrivals.latest(endedAt)?.request === request && !gauges.unseenTraffic(now);

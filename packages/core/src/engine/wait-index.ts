@@ -19,10 +19,13 @@ export class WaitIndex<Request extends Readonly<Neighbour>> {
   /** The same between arrivals, as a queue drains after a burst. */
   readonly #drained = new Series<{ at: number; since: number }>(MAX_ARRIVALS);
   #oldest: Request | undefined;
+  /** To vLLM, that is the lowest number. */
+  #highestPriority = Number.POSITIVE_INFINITY;
 
   add(request: Request): void {
     this.open.add(request);
     this.#oldest ??= request;
+    this.#highestPriority = Math.min(this.#highestPriority, request.priority ?? 0);
     this.arrivals.add({ at: request.sentAt, since: this.#oldest.sentAt, request });
   }
 
@@ -62,7 +65,17 @@ export class WaitIndex<Request extends Readonly<Neighbour>> {
       if (request !== own && left && withoutToken++ >= MAX_LEFT_WITHOUT_TOKEN) continue;
       found.push(request);
     }
+    // A request that others passed has waited for longer than we presumed.
+    if (own?.presumedFirstTokenBy !== undefined && !found.includes(own)) found.unshift(own);
     return found;
+  }
+
+  /** How many that were sent after `request`, and have a higher priority, had a token by `time`. */
+  overtakersOf({ sentAt, priority = 0 }: Request, time: number): number {
+    if (priority <= this.#highestPriority) return 0;
+    return this.arrivals
+      .between(sentAt, time)
+      .filter(({ request }) => (request.priority ?? 0) < priority && (request.firstTokenAt ?? time) < time).length;
   }
 
   /** Just before the sending of the oldest request that can have been waiting at `time`. */

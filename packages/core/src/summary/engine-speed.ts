@@ -43,7 +43,7 @@ function prefillCost({ model, ttft, phases: { prefill }, wait, inputTokens, cach
 
 /** The inter-token latency of a request that nothing but the engine's own speed held back. */
 function decodeCost({ model, itl, running, inputTokens = 0, decode }: RequestRow) {
-  if (!itl || running === undefined || /stalled|preempted|client/.test(decode?.cause ?? '')) return [];
+  if (!itl || running === undefined || /stalled|preempted|client|acceptance/.test(decode?.cause ?? '')) return [];
   const bucket = `${model} ${log2Bucket(running)} ${log2Bucket(inputTokens / DECODE_CONTEXT_UNIT_TOKENS)}`;
   return { bucket, seconds: itl };
 }

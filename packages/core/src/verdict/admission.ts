@@ -1,11 +1,11 @@
 // Finds the slices in which a limit of the scheduler kept a request in the queue. A step that had token budget to spare
 // would have admitted it otherwise. The causes that have a `limit` then say from the gauges which limit it was.
-import type { QueueState } from '../causes/cause.ts';
+import { type QueueState, SKIPPED } from '../causes/cause.ts';
 import { WAIT_CAUSES } from '../causes/index.ts';
 import type { Evidence } from '../engine/evidence.ts';
 import { promptTokens } from '../engine/prefill-cost.ts';
 import { highest } from '../numbers.ts';
-import { type SchedulerSample, slotsLookFull } from '../samples.ts';
+import { type SchedulerSample, slotsLookFull, waitingForRoom } from '../samples.ts';
 import { partitionPoint } from '../series.ts';
 import { isLoading } from './kv-loads.ts';
 import type { Placement } from './placements.ts';
@@ -63,6 +63,8 @@ export function heldSlices(timeline: Timeline, own: Placement | undefined, evide
     // Where no stream shows the steps, time that none of our prefills claims may still be an unseen one's.
     const limit = limitOf(queue, slotsTaken || (noPrefill && (slice.isStep || !evidence.unseenTraffic)));
     if (limit) {
+      // A grammar begins to compile as its request arrives, whatever the steps hold.
+      if (limit.cause === SKIPPED && own?.request.unprepared?.grammar) lastHeld ??= own.earliest - 1;
       for (let each = (lastHeld ?? index - 1) + 1; each <= index; each++) held.set(each, limit);
       lastHeld = index;
     } else if (noPrefill && slice.isStep) held.set(index, { cause: 'unexplained', rule: 'unknown_limit', queue });
@@ -80,12 +82,14 @@ function samplesAround(samples: readonly SchedulerSample[], { from, to }: Slice)
 
 /** `stepsShowLimit` says that some limit certainly held, so that the gauges need only suggest which. */
 function limitOf(queue: QueueState, stepsShowLimit: boolean): Limit | undefined {
-  if (queue.running === 0 || !(stepsShowLimit || queue.samples.some((sample) => sample.waiting))) return undefined;
+  const skip = queue.samples.some(({ skipped }) => skipped) ? { cause: SKIPPED, rule: 'deferred', queue } : undefined;
+  if (queue.running === 0 || !(stepsShowLimit || queue.samples.some((sample) => sample.waiting))) return skip;
   let suggested: Limit | undefined;
   for (const { name, limit } of LIMITS) {
     const found = limit?.(queue);
     if (found?.proven) return { cause: name, rule: found.rule, queue };
     if (found && stepsShowLimit) suggested ??= { cause: name, rule: found.rule, queue };
   }
-  return suggested;
+  // Where all who wait are being skipped, nothing suggests that the engine is short of room.
+  return queue.samples.some(waitingForRoom) ? (suggested ?? skip) : (skip ?? suggested);
 }

@@ -1,8 +1,10 @@
 // Measures where the time after a request's first token went, in the segments that decode causes take from.
 import type { DecodeFacts, DecodeSegments } from '../causes/cause.ts';
+import { type Acceptance, MIN_ACCEPTANCE_FALL_RATIO } from '../engine/acceptance.ts';
 import { type Evidence, type Interval, type Neighbour, overlap } from '../engine/evidence.ts';
 import { sum } from '../numbers.ts';
 import type { RequestRecord } from '../record.ts';
+import { adapterLoadsIn } from './adapter-loads.ts';
 import { mostlyIn, usualShareOf } from './slices.ts';
 import { outrunSeconds, secondsWithPrefill } from './span-decode.ts';
 import { placementOf, prefillSecondsBy, timelineOf } from './timeline.ts';
@@ -23,6 +25,7 @@ function noTime(): DecodeSegments {
     otherPrefills: 0,
     unclaimed: 0,
     remainder: 0,
+    extraSteps: 0,
   };
 }
 
@@ -74,11 +77,34 @@ export function decodeTimeOf(
   const share = Math.min(1, secondsWithPrefill(decode, evidence) / sum(others.values())) * (1 - outrun / duration);
   if (share < 1) for (const [request, seconds] of others) others.set(request, seconds * share);
   segments.otherPrefills = sum(others.values());
+  facts.adapterLoads = adapterLoadsIn(decode, timeline, evidence, own?.request);
+  const stepCount = evidence.learned.acceptance
+    ? countSteps(facts, evidence.learned.acceptance, tokens, duration, meanStepSeconds)
+    : tokens;
   // Only a stream beside others that show each step shows its own absences.
   if (
     !record.streamed ||
     sum(timeline.slices.map((slice) => (slice.isStep ? overlap(slice, decode) : 0))) < duration / 2
   )
-    segments.remainder = Math.max(0, duration - tokens * meanStepSeconds - sum(Object.values(segments)));
+    segments.remainder = Math.max(0, duration - stepCount * meanStepSeconds - sum(Object.values(segments)));
   return { facts, others };
+}
+
+/** Under speculative decoding. Returns how many steps it needed, and puts any beyond those in `extraSteps`. */
+function countSteps(
+  facts: DecodeFacts,
+  { usual = 0, leastUseful }: Acceptance,
+  tokens: number,
+  duration: number,
+  stepSeconds: number,
+): number {
+  const { record, segments, preemptions } = facts;
+  const decodingSeconds = duration - sum(Object.values(segments));
+  // An unstreamed request took as many steps as fit into its time, unless it can have sat some out.
+  const fitted = preemptions || !(stepSeconds > 0) ? usual || 1 : (tokens * stepSeconds) / decodingSeconds;
+  const [length, expected] = [record.acceptanceLength ?? Math.max(1, fitted), Math.max(usual, leastUseful)];
+  if (length * MIN_ACCEPTANCE_FALL_RATIO >= expected || (length === fitted && preemptions)) return tokens / length;
+  facts.acceptance = { length, expected, usual: expected === usual };
+  segments.extraSteps = Math.min(decodingSeconds, (tokens / length) * stepSeconds) * (1 - length / expected);
+  return tokens / expected;
 }

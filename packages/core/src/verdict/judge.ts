@@ -1,10 +1,11 @@
 // Gathers the evidence for each verdict. In a deep queue, each second is worked out once for all who waited through it,
 // so that the cost of a verdict does not grow with the depth of the queue.
-import type { DecodeCause } from '../causes/index.ts';
+import type { Cause, DecodeCause } from '../causes/index.ts';
 import type { EngineModel } from '../engine/engine-model.ts';
 import type { TrackedRequest } from '../engine/requests.ts';
 import { waitEndOf } from '../phases.ts';
 import type { RequestRecord } from '../record.ts';
+import { plural } from '../summary/format.ts';
 import { withHolder } from './holder.ts';
 import { decodeVerdict, type Targets, type Verdict, type WaitVerdict, waitVerdict } from './verdict.ts';
 import { type QueuedTime, queuedTimeOf } from './wait-time.ts';
@@ -13,6 +14,9 @@ import { type QueuedTime, queuedTimeOf } from './wait-time.ts';
 const MAX_FRESH_EVIDENCE_ITEMS = 512;
 /** This bounds memory. Few clients wait a quarter of an hour. */
 const MAX_CACHED_SECONDS = 1024;
+
+/** A request that waits for these keeps its turn, unless the queue is sorted by priority. */
+const WAITS_IN_TURN: readonly (Cause | 'none')[] = ['queue_saturation', 'kv_pressure', 'blocked_by_prefill'];
 
 export class Judge {
   readonly #engine: EngineModel;
@@ -36,6 +40,11 @@ export class Judge {
     }
     const evidence = this.#engine.evidenceAround({ from: queued.at(-1)?.to ?? from, to }, request);
     const verdict = waitVerdict(this.#engine.router.withLeg(record), to, evidence, queued, targets);
+    if (request && WAITS_IN_TURN.includes(verdict.cause)) {
+      const admittedAt = to - ((record.timing ?? verdict.estimate)?.prefill ?? 0);
+      const count = this.#engine.requests.waits.overtakersOf(request, admittedAt);
+      if (count > 0) verdict.evidence += ` It was overtaken by ${plural(count, 'later request')} of higher priority.`;
+    }
     return withHolder(verdict, record, this.#engine.holdings, targets);
   }
 

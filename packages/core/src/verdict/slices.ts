@@ -1,7 +1,7 @@
 // Cuts a time range into slices, and says how much of each is more than decoding would have taken.
 import { type DecodeStepTime, type Evidence, type Interval, overlap } from '../engine/evidence.ts';
 import { MAX_DECODE_STEP_RATIO, MIN_STEPS_PER_READING } from '../engine/step-timer.ts';
-import { type SchedulerSample, tokensBetween } from '../samples.ts';
+import { type SchedulerSample, sequenceStepsBetween } from '../samples.ts';
 import { partitionPoint } from '../series.ts';
 import { setPrefillSlowdown } from './prefill-speed.ts';
 
@@ -31,7 +31,7 @@ export function slicesOf(evidence: Evidence): Slice[] {
 
   const decoding = decodingRangesOf(evidence);
   const marks = [evidence.from, evidence.to];
-  for (const { from, to } of decoding) marks.push(from, to);
+  for (const { from, to } of [...decoding, ...evidence.stalls.filter(({ asleep }) => asleep)]) marks.push(from, to);
   for (const { arrivedAt, firstTokenAt, prefillSeconds: prefill, endedAt } of neighbours) {
     if (arrivedAt === undefined) continue;
     marks.push(arrivedAt, firstTokenAt ?? endedAt ?? arrivedAt);
@@ -115,10 +115,10 @@ function decodingRangesOf({ scheduler, stepTimes, neighbours }: Evidence): Inter
   const ranges: Interval[] = [];
   for (let index = 1; index < scheduler.length; index++) {
     const [before, after] = [scheduler[index - 1] as SchedulerSample, scheduler[index] as SchedulerSample];
-    if (after.speculative || afterFirstToken.has(index)) continue;
+    if (afterFirstToken.has(index)) continue;
     // What is unknown becomes NaN, which fails the comparison.
-    const tokens = tokensBetween(before, after);
-    const stepCount = tokens / Math.max(before.running ?? Number.NaN, after.running ?? Number.NaN, 1);
+    const taken = sequenceStepsBetween(before, after);
+    const stepCount = taken / Math.max(before.running ?? Number.NaN, after.running ?? Number.NaN, 1);
     const seconds = stepCount * (stepTimeAt(stepTimes, after.at)?.seconds ?? Number.NaN);
     if (after.at - before.at <= MAX_DECODE_STEP_RATIO * seconds) ranges.push({ from: before.at, to: after.at });
   }

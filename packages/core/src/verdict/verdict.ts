@@ -82,6 +82,7 @@ export function waitVerdict(
   const { cause, rule, taken, runnerUpSeconds } = leaderOf(shares, wait);
   const culprit = blockerAmong(others, wait * (taken?.otherPrefills ? MIN_SHARE_OF_PREFILLS : MIN_SHARE), evidence);
   facts.blocker = shown(culprit, record, targets);
+  facts.isolateTenants = targets.isolateTenants;
   const confidence = confidenceOf({
     lead: (seconds[cause.name] - runnerUpSeconds) / wait,
     ttftEstimated: Boolean(record.firstTokenEstimated),

@@ -7,6 +7,7 @@ import { MIN_MIXED_SLOWDOWN_RATIO } from '../engine/step-mixed.ts';
 import { clamp, sum } from '../numbers.ts';
 import { headersCameLate } from '../phases.ts';
 import type { RequestRecord } from '../record.ts';
+import { adapterLoadsIn } from './adapter-loads.ts';
 import { heldSlices } from './admission.ts';
 import { NO_LAG, type OwnLag, ownLagOf, spentIn } from './own-lag.ts';
 import type { Placement } from './placements.ts';
@@ -70,6 +71,8 @@ export function waitTimeOf(
     record,
     evidence,
     segments,
+    own: own?.request,
+    adapterLoads: timeline ? adapterLoadsIn(rest, timeline, evidence, own?.request) : { own: 0, others: 0 },
     holds: time.holds,
     engineSeconds: time.total,
     baselineSeconds: time.baseline,

@@ -22,6 +22,7 @@ export function withReply(request: RequestRecord, reply: ReplyReader): RequestRe
     inputTokens: usage.input,
     cachedTokens: usage.cached,
     outputTokens: usage.output,
+    acceptanceLength: reply.acceptanceLength,
     gaps: reply.gaps.summary(),
     ...marks,
   };

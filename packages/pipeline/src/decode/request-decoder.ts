@@ -1,8 +1,17 @@
 import { keyOf, known, type RequestRecord, type RequestStart, recordOf, type SpanAttributes } from '@tokenwait/core';
-import { asCount, asName, JsonBody, type RequestStarted, type Route, type WireMessage } from '@tokenwait/wire';
+import {
+  asCount,
+  asName,
+  asNumber,
+  JsonBody,
+  type RequestStarted,
+  type Route,
+  type WireMessage,
+} from '@tokenwait/wire';
 import type { PipelineEvent } from '../events.ts';
 import type { Replica } from '../replica.ts';
 import { describeReply, withReply } from './describe-reply.ts';
+import { grammarOf } from './grammar.ts';
 import { outcomeOf } from './outcome.ts';
 import type { Chunks, PrefixIndex } from './prefix-index.ts';
 import { countPrompts, promptTextOf } from './prompt-text.ts';
@@ -61,7 +70,7 @@ export class RequestDecoder {
       this.#arrivingBody ??= new JsonBody();
       this.#arrivingBody.push(message.bytes);
     } else if (message.type === 'request_body') this.#arrivingBody = message.body;
-    else if (message.type === 'request_end') this.#requestEnd(message.rank);
+    else if (message.type === 'request_end') this.#requestEnd(message);
     else if (message.type === 'routed') this.#routed(message);
     else if (message.type === 'sent') this.#sent(message.at);
     else if (message.type === 'response_head') this.#responseHead(message);
@@ -76,7 +85,7 @@ export class RequestDecoder {
     this.#request.unobserved = true;
   }
 
-  #requestEnd(rank: number | undefined): void {
+  #requestEnd({ rank, priority }: Message<'request_end'>): void {
     const [body, request, { dialect }] = [this.#arrivingBody ?? new JsonBody(), this.#request, this.#route];
     this.#arrivingBody = undefined;
     const attributes = known(describeBody(body), this.#attributes);
@@ -90,6 +99,8 @@ export class RequestDecoder {
     request.streamed = attributes['gen_ai.request.stream'] === true;
     request.sequences = (attributes['gen_ai.request.choice.count'] || 1) * this.#prompts;
     request.rank = this.#namedRank = rank;
+    request.grammar = grammarOf(body);
+    request.priority = priority ?? asNumber(body.get('priority'));
     const { leg, prefillId } = legOf(body);
     request.leg = leg;
     if (prefillId) attributes['tokenwait.leg.prefill_id'] = prefillId;
@@ -104,6 +115,7 @@ export class RequestDecoder {
 
   #sent(at: number): void {
     this.#request.sentAt = at;
+    this.#request.adapter = this.#replica?.adapterOf(this.#request.model);
     this.#context.emit({ type: 'sent', key: this.key, at, request: { ...this.#request } });
     if (this.#body) this.#context.afterSending(() => this.#hashPrompt());
   }
@@ -173,6 +185,7 @@ export class RequestDecoder {
     const { outcome, errorType } = outcomeOf({ ending, status, streamed, sequences, reply });
     if (outcome === 'ok') this.#rememberPrompt(endedAt);
     if (model !== undefined && status !== undefined && status < 300) replica?.addModel(model);
+    if (reply) replica?.answered(model, reply);
     const served = model !== undefined && status !== 404 && replica?.serves(model) ? model : undefined;
     const sentStatus = status ?? ('status' in ending ? ending.status : undefined);
 
@@ -182,6 +195,7 @@ export class RequestDecoder {
         'http.response.status_code': sentStatus,
         'server.address': replica?.address.host,
         'server.port': replica?.address.port,
+        'tokenwait.replica_config': replica?.settings,
         'tokenwait.observed': request.unobserved ? 'no' : undefined,
       },
       this.#attributes,
