@@ -6,7 +6,6 @@ from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.outputs import ModelRunnerOutput
 
-from . import log
 from .worker import RigWorker
 
 LOAD_SECONDS = 0.8  # for an adapter of a few hundred megabytes on a network disk
@@ -21,9 +20,9 @@ class AdapterWorker(RigWorker):
         # As in `add_adapter` of vllm/lora/worker_manager.py, one that has left host memory is read inside the step.
         for new in scheduler_output.scheduled_new_reqs:
             if new.lora_request and self._use(new.lora_request):
-                log.write("skipped", id=new.req_id, at=time.monotonic(), reason="adapter")
+                scheduler_output.rig_note.setdefault("loading_since", time.monotonic())
+                scheduler_output.rig_note.setdefault("loaded_for", []).append(new.req_id)
                 time.sleep(LOAD_SECONDS)
-                log.write("skipped", id=new.req_id, at=time.monotonic(), reason=None)
         return super().execute_model(scheduler_output)
 
     def _use(self, adapter: LoRARequest) -> bool:

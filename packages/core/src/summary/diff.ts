@@ -2,6 +2,7 @@ import { CAUSES, type Cause, PART_NAMES, PARTS } from '../causes/index.ts';
 import { formatCount, formatSeconds, sum } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { blockersOf, type TopBlocker } from './blockers.ts';
+import { type ConfigChange, configChanges, configNote } from './config-change.ts';
 import { MIN_SHOWN_SECONDS, percent } from './format.ts';
 import { goodputOf } from './goodput.ts';
 import { type Judgement, judge, MIN_REQUESTS } from './judge.ts';
@@ -39,6 +40,8 @@ export interface Diff extends Judgement {
   traffic: TrafficChange;
   /** Absent where too few requests were similar. */
   engine?: EngineChange[];
+  /** The engine's settings that differ. Absent where a side does not know them. */
+  config?: ConfigChange[];
   /** The one that the tail is on, if any is. */
   replica?: string;
   /** These three are of the later side, and only where P99 may have risen. */
@@ -56,8 +59,11 @@ export function diffRows(beforeRows: readonly RequestRow[], afterRows: readonly 
     ['ttft', diff.regressed && diff.headline],
     ['itl', itlRise(old.rows, now.rows)],
   ] as const;
+  const config = configChanges(old.rows, now.rows);
   return {
     ...diff,
+    config,
+    notes: [configNote(config) ?? [], diff.notes].flat(),
     regressions: worse.flatMap(([name, sentence]) => (sentence ? name : [])),
     headline: [...worse.map(([, sentence]) => sentence), !diff.regressed && diff.headline].filter(Boolean).join(' '),
   };
