@@ -59,6 +59,7 @@ export function watchScheduler(options: SchedulerWatchOptions): Watch {
       const at = now();
       const values = page.status === 200 ? readSchedulerPage(page.text) : [];
       if (values.length > 0) return success(at, withConfig(page.text, values, askForAdapters));
+      adaptersFrom = Number.NEGATIVE_INFINITY;
     }
     const page = await scrape(full, { subject: SUBJECT, headers, ca, signal });
     const at = now();

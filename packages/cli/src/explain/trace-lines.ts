@@ -70,6 +70,7 @@ export function traceLines(row: RequestRow): Line[] {
       figure(row.inputTokens, 'in'),
       figure(row.cachedTokens, 'of them cached'),
       figure(row.outputTokens, 'out'),
+      figure(row.acceptanceLength, 'a step', (length) => length.toFixed(1)),
     ),
     engine: listed(
       figure(row.running, 'running'),

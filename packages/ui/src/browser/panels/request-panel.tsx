@@ -85,6 +85,7 @@ function factsOf(row: RequestRow): [string, string | undefined][] {
     counted(row.inputTokens, 'in'),
     counted(row.cachedTokens, 'cached'),
     counted(row.outputTokens, 'out'),
+    say(row.acceptanceLength, (length) => `${length.toFixed(1)} a step`),
   ];
   return [
     ['Model', row.model],
