@@ -72,7 +72,7 @@ test('a new worker that cannot open the record file says so, and observes all th
   });
   rmSync(folder, { recursive: true });
   proxy.child.kill('SIGUSR2');
-  await proxy.stderr.find((line) => /^--record: .* records nothing/.test(line));
+  await proxy.stderr.find((line) => /^WARNING: --record: .* Nothing is recorded/.test(line));
   await call(proxy.url, STREAM).reply;
   expect((await get(proxy.adminUrl, '/metrics')).text).toMatch(/^tokenwait_requests_total.*"ok"} 1$/m);
 });

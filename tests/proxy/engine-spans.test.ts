@@ -158,7 +158,6 @@ describe("vLLM's span", () => {
     expect(proxy.log.items).toContain('r0: vLLM sends no spans of its own here, so requests do not wait for them.');
     const hint = proxy.log.items.find((line) => line.includes('a reply had no timings'));
     expect(hint).toContain('--enable-per-request-metrics');
-    expect(hint).toContain('OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf');
     expect(hint).toContain(`--otlp-traces-endpoint ${proxy.adminUrl}/v1/traces`);
   });
 });

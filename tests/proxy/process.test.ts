@@ -203,17 +203,16 @@ describe('variables', () => {
 });
 
 test('a bad start ends with status 2 and a message that says what would work', async () => {
-  const [vllm, folder] = [await mockVllm(replies(ASK)), scratch()];
+  const vllm = await mockVllm(replies(ASK));
   const taken = new URL(await listen(net.createServer())).port;
   const good = ['--upstream', vllm.url, '--admin-port', '0'];
   const cases: [string[], RegExp][] = [
     [[], /^tokenwait: --upstream is missing. Try --upstream http:\/\/localhost:8000/],
     [
-      [...good, '--port', 'x', '--ttft-target', '500'],
-      /2 problems:\n {2}--port: "x" .*\n {2}--ttft-target: "500" .*500ms/,
+      [...good, '--port', 'x', '--idle-timeout', '500'],
+      /2 problems:\n {2}--port: "x" .*\n {2}--idle-timeout: "500" .*500ms/,
     ],
     [[...good, '--port', taken], /another program has that port. Choose another with --host or --port/],
-    [[...good, '--port', '0', '--record', folder], /--record: cannot open .*: it is a folder/],
   ];
   for (const [args, message] of cases) {
     const command = run(['proxy', ...args]);

@@ -2,7 +2,6 @@ import { describe, expect, test } from 'vitest';
 import { PROXY_SETTINGS, targetsOf } from '../../packages/cli/src/settings/proxy-settings.ts';
 import { readSettings } from '../../packages/cli/src/settings/table.ts';
 import { STREAM } from '../kit/client.ts';
-import { run } from '../kit/command.ts';
 import { Inbox } from '../kit/inbox.ts';
 import { proxyTo, setUp } from '../kit/proxy.ts';
 import { many } from '../kit/rows.ts';
@@ -36,12 +35,6 @@ describe('the target flags', () => {
     [{ ttftTarget: ['tenant:a+tenant:b=1s'] }, 'twice'],
     [{ decodeTarget: ['2,5'] }, 'is not a number'],
   ])('refuse %j', (flags, message) => expect(() => fromFlags(flags)).toThrow(message));
-
-  test('refuse a target for a tenant where no header names tenants', async () => {
-    const { stderr, exitCode } = run(['proxy', '--upstream', '127.0.0.1:1', '--ttft-target', 'tenant:batch=1m']);
-    expect(await exitCode).toBe(2);
-    expect(stderr.items.join()).toContain('--tenant-header');
-  });
 });
 
 test("a request is held to its tenant's target, or else its length's, or else its model's", () => {

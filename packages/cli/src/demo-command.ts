@@ -25,7 +25,7 @@ const LULL_MS = 3000;
 const { otlpEndpoint, otlpProtocol, record, traceUrl } = PROXY_SETTINGS;
 const once = { parse: value.onOff, doc: 'Stop after one round of faults. The default when output is not a terminal.' };
 export const DEMO_SETTINGS = {
-  otlpEndpoint: { ...otlpEndpoint, doc: 'Also send the spans to this OTLP/HTTP receiver.' },
+  otlpEndpoint: { ...otlpEndpoint, doc: 'Also send the spans to this OTLP receiver.' },
   otlpProtocol,
   record,
   traceUrl,
@@ -43,7 +43,7 @@ export async function runDemo(flags: Flags): Promise<void> {
   let [rows, finished, onRow] = [[] as RequestRow[], 0, (): void => {}];
   const engine = await startEngine();
   const proxy = await launchBefore(engine, flags, {
-    log: (line) => void (/^(otlp|record):/.test(line) && say(line)),
+    log: (line) => void (/^(otlp|record|WARNING):/.test(line) && say(line)),
     rows: 'all',
     onRow(row) {
       if (row.tenant !== BACKGROUND_TENANT) rows.push(row);

@@ -1,11 +1,12 @@
 import { Worker } from 'node:worker_threads';
 import type { RequestRow } from '@tokenwait/core';
-import { type RunningProxy, startProxy } from '@tokenwait/proxy';
+import { loadPropagators, type RunningProxy, startProxy } from '@tokenwait/proxy';
 import { renderLivePage } from '@tokenwait/ui';
 import type { WorkerSettings } from './proxy-worker.ts';
-import { PROXY_SETTINGS, type ProxySettings, targetsOf } from './settings/proxy-settings.ts';
+import { PROXY_SETTINGS, targetsOf } from './settings/proxy-settings.ts';
+import { readProxySettings } from './settings/read-proxy-settings.ts';
 import { replicasOf } from './settings/replicas.ts';
-import { type Environment, type Flags, readSettings, UsageError, variableOf } from './settings/table.ts';
+import { type Environment, type Flags, variableOf } from './settings/table.ts';
 import { slowLine } from './slow-line.ts';
 import { lineWriter } from './terminal.ts';
 
@@ -51,13 +52,10 @@ export async function runProxy(flags: Flags): Promise<void> {
 }
 
 export async function launchProxy(flags: Flags, env: Environment, { log, rows, onRow }: Output): Promise<RunningProxy> {
-  const settings = readSettings(PROXY_SETTINGS, flags, env);
+  const { settings, otlp, warnings } = readProxySettings(flags, env);
   const upstreams = replicasOf(settings);
-  if (settings.isolateTenants && !settings.tenantHeader)
-    throw new UsageError('--isolate-tenants needs --tenant-header.');
-  if (!settings.tenantHeader && [...settings.ttftTarget, ...settings.decodeTarget].some(({ tenant }) => tenant))
-    throw new UsageError('A target for a tenant needs --tenant-header.');
-  const otlp = otlpOf(settings, env, log);
+  for (const warning of warnings) log(`WARNING: ${warning}`);
+  logDestinations(otlp, settings.otlpEndpoint !== undefined, log);
   const declared = Object.keys(PROXY_SETTINGS).map(variableOf);
   // No error, because Kubernetes sets such variables for a service named tokenwait.
   for (const name of Object.keys(env)) {
@@ -75,12 +73,13 @@ export async function launchProxy(flags: Flags, env: Environment, { log, rows, o
     telemetry: {
       ...targetsOf(settings),
       sampleRate: settings.sampleRate,
+      phaseSpans: settings.phaseSpans,
       stuckAfter: settings.stuckAfter / 1000,
       isolateTenants: settings.isolateTenants,
     },
     otlp,
     record: record === undefined ? undefined : { path: record, maxBytes, maxFiles },
-    rows: rows === 'all' ? 'all' : otlp ? 'none' : 'slow',
+    rows: rows === 'all' ? 'all' : otlp.traces ? 'none' : 'slow',
   };
   return startProxy({
     upstreams,
@@ -102,35 +101,30 @@ export async function launchProxy(flags: Flags, env: Environment, { log, rows, o
     pickRank: settings.pickRank,
     tenantHeader: settings.tenantHeader,
     traceIdHeader: settings.traceIdHeader,
+    propagators: await loadPropagators(settings.propagators),
+    metricsIntervalMs: otlp.metrics && settings.otlpMetricsInterval,
     pageHtml: renderLivePage({ traceUrl: settings.traceUrl }),
     fastPath: settings.fastPath,
     // The build puts the worker's entry point beside this file's.
-    startWorker: (isReplacement) =>
+    startWorker: () =>
       new Worker(new URL('proxy-worker.js', import.meta.url), {
-        workerData: { ...workerData, isReplacement },
+        workerData,
         resourceLimits: WORKER_HEAP,
       }),
     onRow,
     log,
-  }).catch((error: Error) => {
-    // An error keeps its name on the way from the worker, but not its class.
-    throw error.name === 'UsageError' ? new UsageError(error.message) : error;
   });
 }
 
-function otlpOf(settings: ProxySettings, env: Environment, log: Output['log']): WorkerSettings['otlp'] {
-  const { otlpEndpoint: url, otlpProtocol: protocol } = settings;
-  if (!url) {
-    log(
-      'No OTLP endpoint, so slow requests are printed here. For traces, set --otlp-endpoint or OTEL_EXPORTER_OTLP_ENDPOINT.',
-    );
-    return undefined;
+function logDestinations({ traces, metrics }: WorkerSettings['otlp'], hasEndpoint: boolean, log: Output['log']): void {
+  for (const [what, target] of Object.entries({ spans: traces, metrics })) {
+    // Without the query, which may hold a secret.
+    if (target) log(`Sending ${what} to ${target.url.replace(/[?#].*/, '')} as ${target.protocol}`);
   }
-  if (/^\s*true\s*$/i.test(env.OTEL_SDK_DISABLED ?? '') || /^\s*none\s*$/i.test(env.OTEL_TRACES_EXPORTER ?? '')) {
-    log('OTEL_SDK_DISABLED or OTEL_TRACES_EXPORTER turns the OTLP export off.');
-    return undefined;
-  }
-  log(`Sending spans to ${url.origin}${url.pathname} as ${protocol}`);
-  if (url.port === '4317') log('Port 4317 is usually gRPC, which tokenwait does not send. OTLP/HTTP is on 4318.');
-  return { url: url.href, protocol };
+  if (traces) return;
+  log(
+    hasEndpoint
+      ? 'OTEL_SDK_DISABLED, OTEL_TRACES_EXPORTER or a warning above turns the OTLP export of spans off.'
+      : 'No OTLP endpoint, so slow requests are printed here. For traces, set --otlp-endpoint or OTEL_EXPORTER_OTLP_ENDPOINT.',
+  );
 }

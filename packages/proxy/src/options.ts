@@ -1,4 +1,5 @@
 import type { Worker } from 'node:worker_threads';
+import type { TextMapPropagator } from '@opentelemetry/api';
 import type { RequestRow } from '@tokenwait/core';
 
 export interface UpstreamOptions {
@@ -33,12 +34,16 @@ export interface ProxyOptions {
   tenantHeader?: string;
   /** The response header, in lower case, that tells a client its request's trace id. */
   traceIdHeader?: string;
+  /** The formats in which a caller's trace context is read and passed on. By default only W3C's. */
+  propagators?: TextMapPropagator[];
+  /** How often the worker is asked to send the metrics over OTLP. */
+  metricsIntervalMs?: number;
   /** Served at `/` of the admin port. */
   pageHtml?: string;
   /** Lets whole chunks skip undici's parser, if a check at start-up shows that this works. */
   fastPath: boolean;
   /** Starts a thread that runs `serveWorker`. It is called again whenever that thread dies or hangs. */
-  startWorker(isReplacement: boolean): Worker;
+  startWorker(): Worker;
   /** The bound of the queue to the worker. */
   maxQueuedBytes?: number;
   /** For each finished request that the worker's `sendsRow` picks. */

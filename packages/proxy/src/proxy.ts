@@ -1,5 +1,5 @@
 import type { AddressInfo } from 'node:net';
-import { Guard, Wire } from '@tokenwait/wire';
+import { Guard, now, Wire } from '@tokenwait/wire';
 import type { FastifyInstance } from 'fastify';
 import { adminServer } from './admin/admin-server.ts';
 import type { Status } from './link/protocol.ts';
@@ -60,11 +60,15 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
     status,
   });
 
+  const exportMetrics = (): void => void worker.ask('exportMetrics', now(), status()).catch(() => {});
+  const metricsTimer = options.metricsIntervalMs && setInterval(exportMetrics, options.metricsIntervalMs).unref();
+
   const shutDown = async (): Promise<void> => {
     const limit = setTimeout(() => traffic.cut(), options.drainTimeoutMs);
     await traffic.drain();
     clearTimeout(limit);
-    await Promise.all([worker.close(), ...upstreams.map((upstream) => upstream.close())]);
+    clearInterval(metricsTimer);
+    await Promise.all([worker.close(status()), ...upstreams.map((upstream) => upstream.close())]);
     wire.stop();
     await admin.close();
   };

@@ -1,6 +1,7 @@
 import { DEFAULTS, type TrackerSettings } from '@tokenwait/core';
 import { isPlainPath } from '@tokenwait/proxy';
 import { parseGpuSelector } from '@tokenwait/signals';
+import { OTLP_SETTINGS } from './otlp-settings.ts';
 import type { Table, Values } from './table.ts';
 import { targetRule } from './target-rule.ts';
 import * as value from './values.ts';
@@ -110,22 +111,7 @@ export const PROXY_SETTINGS = {
     parse: (text: string) => text,
     doc: "Required on the admin port, but for its probes. Set it as an environment variable: other users can see a program's flags.",
   },
-  otlpEndpoint: {
-    takes: 'URL',
-    parse: value.otlpBase,
-    variables: {
-      OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: (text) => value.httpUrl(text, 'http://localhost:4318/v1/traces'),
-      OTEL_EXPORTER_OTLP_ENDPOINT: undefined,
-    },
-    doc: 'An OTLP/HTTP receiver. Without one, each slow request gets a line on standard output.',
-  },
-  otlpProtocol: {
-    takes: 'PROTOCOL',
-    parse: value.otlpProtocol,
-    default: 'http/protobuf',
-    variables: { OTEL_EXPORTER_OTLP_TRACES_PROTOCOL: undefined, OTEL_EXPORTER_OTLP_PROTOCOL: undefined },
-    doc: '`http/protobuf` or `http/json`.',
-  },
+  ...OTLP_SETTINGS,
   record: { takes: 'FILE', parse: value.path, doc: 'Append spans to this file, as OTLP JSON lines.' },
   maxRecordSize: {
     takes: 'SIZE',
@@ -174,6 +160,7 @@ export const PROXY_SETTINGS = {
   isolateTenants: {
     parse: value.onOff,
     default: 'false',
+    fallback: 'true',
     doc: 'Leave out the id of, and the link to, a blocker that belongs to another tenant.',
   },
   traceIdHeader: {

@@ -3,7 +3,7 @@ import { hostname } from 'node:os';
 import type { ReplicaOptions } from '@tokenwait/pipeline';
 import { fileProblem } from '../file-problem.ts';
 import type { ProxySettings } from './proxy-settings.ts';
-import { flagOf, UsageError } from './table.ts';
+import { UsageError } from './table.ts';
 
 /** The prefix index keeps one bit for each. */
 const MAX_UPSTREAMS = 32;
@@ -14,7 +14,7 @@ const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$/g, '');
 const isLoopback = (url: URL): boolean => LOOPBACK.test(hostOf(url));
 
 /** Whether `url` leads to a listener of ours. One on the pod's address can share a port with vLLM on loopback. */
-function leadsTo(url: URL, host: string, port: number): boolean {
+export function leadsTo(url: URL, host: string, port: number): boolean {
   if (Number(url.port || (url.protocol === 'https:' ? 443 : 80)) !== port) return false;
   return hostOf(url) === host.toLowerCase() || (isLoopback(url) && LOOPBACK.test(host));
 }
@@ -47,21 +47,12 @@ function problemsOf(settings: ProxySettings): string[] {
   if (length === 0) return ['--upstream is missing. Try --upstream http://localhost:8000, or run "tokenwait demo".'];
   const problems =
     length > MAX_UPSTREAMS ? [`--upstream: at most ${MAX_UPSTREAMS}. Run a proxy beside each replica.`] : [];
-  for (const name of ['replica', 'gpuMetrics', 'gpus'] as const) {
-    const given = settings[name].length;
-    if (given > 0 && given !== length)
-      problems.push(`${flagOf(name)}: ${given} given, for ${length} --upstream. Give one for each.`);
-  }
-  if (settings.gpus.length > 0 && settings.gpuMetrics.length === 0) problems.push('--gpus needs --gpu-metrics.');
-  const { host, port, adminHost, adminPort, otlpEndpoint } = settings;
+  const { host, port, adminHost, adminPort } = settings;
   if (port !== 0 && port === adminPort && host === adminHost) {
     problems.push(`--port and --admin-port are both ${port}. Give one of them another.`);
   }
   if (settings.upstream.some((url) => leadsTo(url, host, port))) {
     problems.push(`--upstream: port ${port} is the proxy's own. Give the proxy another with --port.`);
-  }
-  if (otlpEndpoint && leadsTo(otlpEndpoint, adminHost, adminPort)) {
-    problems.push("--otlp-endpoint is the proxy's own admin port. Only vLLM should send spans there.");
   }
   return problems;
 }

@@ -6,6 +6,8 @@ export interface Setting<Value = unknown> {
   doc: string;
   parse: Parse<Value>;
   default?: string;
+  /** Where a wrong value is only a warning, this takes its place, and otherwise the default does. */
+  fallback?: string;
   /** It can be given several times. In an environment variable, the values are separated by this. */
   separator?: RegExp;
   /** No environment variable sets it. */

@@ -95,14 +95,10 @@ export const gpuSource: Parse<URL | 'nvidia-smi' | 'none'> = (text) => {
   return url;
 };
 
-export const otlpBase: Parse<URL> = (text) => {
-  const url = httpUrl(text, 'http://localhost:4318');
-  url.pathname = `${url.pathname.replace(/\/+$/, '').replace(/\/v1\/traces$/, '')}/v1/traces`;
-  return url;
-};
-
-export const otlpProtocol: Parse<'http/protobuf' | 'http/json'> = (text) => {
-  const protocol = text.toLowerCase();
-  if (protocol === 'http/protobuf' || protocol === 'http/json') return protocol;
-  throw new Error("is not supported. Use http/protobuf or http/json, with the receiver's HTTP port, usually 4318.");
-};
+export function oneOf<Word extends string>(...words: Word[]): Parse<Word> {
+  return (text) => {
+    const word = words.find((each) => each === text.toLowerCase());
+    if (word) return word;
+    throw new Error(`is not one of ${words.join(', ')}.`);
+  };
+}

@@ -16,20 +16,33 @@ const REFUSALS = {
   421: "The admin port does not answer to this host name. Use its IP address, or add the name to the proxy's --admin-allow-host.",
 };
 
-/** Guards every route of the admin port, before any body is read. */
-export function guard(app: FastifyInstance, { names, token, log }: Access): void {
+/** Says why a request with these headers is refused, if it is. */
+export type Gate = (
+  host: string | undefined,
+  authorization: string | undefined,
+) => { status: number; message: string } | undefined;
+
+export function gateOf({ names, token, log }: Access): Gate {
   const expected = token === undefined ? undefined : digestOf(Buffer.from(token));
   const reported = new Set<number>();
-  app.addHook('onRequest', ({ headers, routeOptions }, reply, pass) => {
-    if (PROBES.includes(routeOptions.url ?? '')) return pass();
-    const knowsHost = isOurs(headers.host ?? '', names);
-    if (knowsHost && (!expected || timingSafeEqual(expected, digestOf(tokenIn(headers.authorization))))) return pass();
+  return (host, authorization) => {
+    const knowsHost = isOurs(host ?? '', names);
+    if (knowsHost && (!expected || timingSafeEqual(expected, digestOf(tokenIn(authorization))))) return undefined;
     const status = knowsHost ? 401 : 421;
     // Prometheus and vLLM show a status at most, so their operator needs to hear it from us.
     if (!reported.has(status)) log(`admin: a request got ${status}, and others may follow. ${REFUSALS[status]}`);
     reported.add(status);
-    if (status === 401) reply.header('www-authenticate', 'Basic realm="tokenwait", charset="UTF-8"');
-    reply.code(status).send(`${REFUSALS[status]}\n`);
+    return { status, message: REFUSALS[status] };
+  };
+}
+
+/** Guards every route of the admin port, before any body is read. */
+export function guard(app: FastifyInstance, gate: Gate): void {
+  app.addHook('onRequest', ({ headers, routeOptions }, reply, pass) => {
+    const refusal = PROBES.includes(routeOptions.url ?? '') ? undefined : gate(headers.host, headers.authorization);
+    if (!refusal) return pass();
+    if (refusal.status === 401) reply.header('www-authenticate', 'Basic realm="tokenwait", charset="UTF-8"');
+    reply.code(refusal.status).send(`${refusal.message}\n`);
   });
 }
 

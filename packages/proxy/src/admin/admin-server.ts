@@ -1,10 +1,13 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { now } from '@tokenwait/wire';
-import Fastify, { type FastifyInstance, type onRequestHookHandler } from 'fastify';
-import { MAX_OTLP_BYTES, type Status } from '../link/protocol.ts';
+import Fastify, { type FastifyInstance } from 'fastify';
+import type { Status } from '../link/protocol.ts';
 import { WorkerDown, type WorkerLink } from '../link/worker-link.ts';
-import { type Access, guard } from './access.ts';
+import { type Access, gateOf, guard } from './access.ts';
+import { otlpOverHttp } from './otlp-http.ts';
+import { OtlpIntake } from './otlp-intake.ts';
 import { pageRoutes } from './page-routes.ts';
+import { shareWithHttp2 } from './share-port.ts';
 
 export interface AdminContext {
   access: Access;
@@ -14,19 +17,15 @@ export interface AdminContext {
   status(): Status;
 }
 
-/** Each API server of vLLM sends one at a time. */
-const MAX_OTLP_AT_ONCE = 32;
+const REQUEST_TIMEOUT_MS = 60_000;
 /** `/status` is how an operator sees that the worker hangs, so after this it gives the worker's last counts. */
 const STATUS_WAIT_MS = 1000;
-const PROTOBUF = 'application/x-protobuf';
-const JSON_TYPE = 'application/json';
 
 /** It listens on the forwarding thread, so that probes pass while the worker is down. The work is the worker's. */
 export function adminServer({ access, worker, pageHtml, isReady, status }: AdminContext): FastifyInstance {
-  const app = Fastify({ bodyLimit: MAX_OTLP_BYTES, requestTimeout: 60_000, forceCloseConnections: true });
-  guard(app, access);
-  app.removeAllContentTypeParsers();
-  app.addContentTypeParser([PROTOBUF, JSON_TYPE], { parseAs: 'buffer' }, (_request, body, done) => done(null, body));
+  const app = Fastify({ requestTimeout: REQUEST_TIMEOUT_MS, forceCloseConnections: true });
+  const gate = gateOf(access);
+  guard(app, gate);
   app.setErrorHandler((error, _request, reply) => {
     if (!(error instanceof WorkerDown)) throw error;
     return reply.code(503).send({ message: "The proxy's worker thread is restarting. Try again." });
@@ -47,23 +46,9 @@ export function adminServer({ access, worker, pageHtml, isReady, status }: Admin
     now: () => worker.ask('now', now()),
   });
 
-  // A message that the worker has yet to read still holds its memory, even if its sender has left.
-  let [receiving, queued] = [0, 0];
-  const onRequest: onRequestHookHandler = (_request, reply, pass) => {
-    if (Math.max(receiving, queued) >= MAX_OTLP_AT_ONCE)
-      return void reply.code(503).send({ message: `${MAX_OTLP_AT_ONCE} messages are arriving already. Try again.` });
-    receiving++;
-    reply.raw.once('close', () => receiving--);
-    pass();
-  };
-  app.post<{ Body?: Buffer }>('/v1/traces', { onRequest }, async ({ headers, body = Buffer.alloc(0) }, reply) => {
-    const isJson = headers['content-type']?.toLowerCase().startsWith(JSON_TYPE) === true;
-    queued++;
-    const refusal = await worker
-      .ask('spans', body, isJson, headers['content-encoding'] === 'gzip')
-      .finally(() => queued--);
-    if (refusal) return reply.code(refusal.status).send({ message: refusal.message });
-    return reply.type(isJson ? JSON_TYPE : PROTOBUF).send(isJson ? '{}' : Buffer.alloc(0));
-  });
+  const intake = new OtlpIntake(worker);
+  otlpOverHttp(app, intake);
+  const loadGrpc = async () => (await import('./otlp-grpc.ts')).otlpOverGrpc(intake, gate, REQUEST_TIMEOUT_MS);
+  shareWithHttp2(app, loadGrpc, REQUEST_TIMEOUT_MS);
   return app;
 }

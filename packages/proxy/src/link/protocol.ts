@@ -32,9 +32,17 @@ export interface Questions {
   /** One page of the finished requests from number `after` on, as JSON. */
   requests(after: number): string;
   now(at: number): { waiting: WaitingRequest[]; stuck: Record<string, number> };
-  /** Takes an OTLP message. Returns why it is refused, if it is. */
-  spans(body: Uint8Array, isJson: boolean, gzipped: boolean): Promise<{ status: number; message: string } | undefined>;
-  shutdown(): Promise<void>;
+  /** Takes an OTLP message, which may be compressed with gzip or deflate. */
+  spans(body: Uint8Array, isJson: boolean, compressed: boolean): Promise<OtlpAnswer>;
+  exportMetrics(at: number, status: Status): Promise<void>;
+  shutdown(at: number, status: Status): Promise<void>;
+}
+
+/** What the sender of an OTLP message is told, as an HTTP status. With 200, it may still have lost some spans. */
+export interface OtlpAnswer {
+  status: number;
+  message: string;
+  rejectedSpans?: number;
 }
 
 export type ToWorker =
@@ -51,3 +59,4 @@ export type FromWorker =
 
 /** Of an OTLP message, before and after inflating. It is gRPC's default limit, and vLLM's batches are well under it. */
 export const MAX_OTLP_BYTES = 4 * 1024 * 1024;
+export const TRACE_SERVICE_PATH = '/opentelemetry.proto.collector.trace.v1.TraceService/Export';

@@ -51,7 +51,7 @@ export class WorkerLink {
     this.#options = options;
   }
 
-  /** Rejects with the worker's own error if it cannot start, as with a record file that cannot be opened. */
+  /** Rejects with the worker's own error if it cannot start. */
   start(): Promise<void> {
     const worker = this.#startWorker();
     return new Promise((resolve, reject) => {
@@ -103,16 +103,16 @@ export class WorkerLink {
   }
 
   /** Exports what the worker holds, and ends it. */
-  async close(): Promise<void> {
+  async close(status: Status): Promise<void> {
     this.#closing = true;
     clearTimeout(this.#restart);
-    await this.ask('shutdown').catch(() => {});
+    await this.ask('shutdown', now(), status).catch(() => {});
     clearTimeout(this.#timer);
     this.#retire();
   }
 
   #startWorker(): Worker {
-    const worker = this.#options.startWorker(this.#hasStarted);
+    const worker = this.#options.startWorker();
     this.#worker = worker;
     this.#silentMs = 0;
     this.#queue = new WireQueue(

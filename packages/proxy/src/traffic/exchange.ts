@@ -50,7 +50,7 @@ export class Exchange {
   start(upgrade?: string): void {
     const [request, upload] = [this.#request, this.#upload];
     const route = inferenceRoute(request.method ?? '', this.#target);
-    if (route) this.#traced = traceRequest(this.#context.wire, request, route, this.#context.options.tenantHeader);
+    if (route) this.#traced = traceRequest(this.#context.wire, request, route, this.#context.options);
     this.#response.once('close', () => this.abandon());
 
     if (!isAllowed(this.#target, this.#context.options.allowedRoutes)) this.fail('route_not_allowed');

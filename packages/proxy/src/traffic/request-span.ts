@@ -1,8 +1,9 @@
 import { randomFillSync } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
-import { defaultTextMapGetter, ROOT_CONTEXT, trace } from '@opentelemetry/api';
-import { W3CTraceContextPropagator } from '@opentelemetry/core';
 import type { Observation, Route, Wire } from '@tokenwait/wire';
+import type { ProxyOptions } from '../options.ts';
+import { W3C } from './propagators.ts';
+import { callerOf, headersOf } from './trace-context.ts';
 
 export interface Traced {
   traceId: string;
@@ -11,11 +12,10 @@ export interface Traced {
   headers: Record<string, string | undefined>;
 }
 
-const propagator = new W3CTraceContextPropagator();
-
 /** Chooses the ids of a request's span, which go upstream now. The worker makes the span itself. */
-export function traceRequest(wire: Wire, request: IncomingMessage, route: Route, tenantHeader?: string): Traced {
-  const caller = trace.getSpanContext(propagator.extract(ROOT_CONTEXT, request.headers, defaultTextMapGetter));
+export function traceRequest(wire: Wire, request: IncomingMessage, route: Route, options: ProxyOptions): Traced {
+  const { tenantHeader, propagators = [W3C] } = options;
+  const caller = callerOf(request.headers, propagators);
   const traceId = caller?.traceId ?? randomId(16);
   const spanId = randomId(8);
   const parent = caller && {
@@ -24,10 +24,7 @@ export function traceRequest(wire: Wire, request: IncomingMessage, route: Route,
     traceState: caller.traceState?.serialize(),
   };
   const tenant = tenantHeader === undefined ? undefined : request.headers[tenantHeader]?.toString();
-  // Always sampled: with `00`, vLLM would keep its own span, and its timings, to itself.
-  const headers: Traced['headers'] = { traceparent: `00-${traceId}-${spanId}-01` };
-  // Without a valid parent it means nothing: https://www.w3.org/TR/trace-context/#no-traceparent-received
-  if (!caller) headers.tracestate = undefined;
+  const headers = headersOf({ traceId, spanId }, caller, propagators);
   if (route.dialect) headers['accept-encoding'] = 'identity';
   const requestId = request.headers['x-request-id']?.toString();
   return { traceId, observation: wire.observe({ traceId, spanId, route, tenant, requestId, parent }), headers };

@@ -69,7 +69,7 @@ export class Advice {
   }
 
   #howToSendSpans(): string {
-    return `start it with OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf and --otlp-traces-endpoint ${this.#adminUrl}/v1/traces`;
+    return `start it with --otlp-traces-endpoint ${this.#adminUrl}/v1/traces`;
   }
 
   #once(replica: string, finding: string): void {

@@ -1,8 +1,8 @@
 import { promisify } from 'node:util';
-import { gunzip } from 'node:zlib';
+import { unzip } from 'node:zlib';
 import { JsonScanner } from '@tokenwait/core';
 import type { SpanData } from '@tokenwait/pipeline';
-import { MAX_OTLP_BYTES, type Questions } from '../link/protocol.ts';
+import { MAX_OTLP_BYTES, type OtlpAnswer } from '../link/protocol.ts';
 import { decodeProtobuf, TooComplex } from './otlp-schema.ts';
 import { readableSpans } from './otlp-spans.ts';
 
@@ -10,19 +10,26 @@ import { readableSpans } from './otlp-spans.ts';
 const MAX_PARTS = 200_000;
 /** As protobuf's own parsers allow. */
 const MAX_DEPTH = 100;
-const inflate = promisify(gunzip);
+const inflate = promisify(unzip);
 
-/** Reads the body of an OTLP/HTTP export: https://opentelemetry.io/docs/specs/otlp/#otlphttp */
+/** Reads the body of an OTLP export: https://opentelemetry.io/docs/specs/otlp/ */
 export async function receiveOtlp(
   body: Uint8Array,
   isJson: boolean,
-  gzipped: boolean,
+  compressed: boolean,
   onSpan: (span: SpanData) => void,
-): ReturnType<Questions['spans']> {
+): Promise<OtlpAnswer> {
   try {
-    const bytes = gzipped ? await inflate(body, { maxOutputLength: MAX_OTLP_BYTES }) : Buffer.from(body);
-    for (const span of readableSpans(isJson ? decodeJson(bytes) : decodeProtobuf(bytes, MAX_PARTS))) onSpan(span);
-    return undefined;
+    const bytes = compressed ? await inflate(body, { maxOutputLength: MAX_OTLP_BYTES }) : Buffer.from(body);
+    let rejectedSpans = 0;
+    const spans = readableSpans(isJson ? decodeJson(bytes) : decodeProtobuf(bytes, MAX_PARTS), () => rejectedSpans++);
+    for (const span of spans) onSpan(span);
+    if (rejectedSpans === 0) return { status: 200, message: '' };
+    return {
+      status: spans.length > 0 ? 200 : 400,
+      rejectedSpans,
+      message: 'A span has a malformed id, time or value.',
+    };
   } catch (error) {
     if (error instanceof TooComplex) return { status: 413, message: error.message };
     return (error as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE'
@@ -36,5 +43,6 @@ function decodeJson(bytes: Buffer): unknown {
   scanner.push(bytes);
   if (scanner.deepest > MAX_DEPTH) throw new TooComplex(`The message nests deeper than ${MAX_DEPTH} levels.`);
   if (scanner.containers > MAX_PARTS) throw new TooComplex(`The message has over ${MAX_PARTS} parts.`);
-  return JSON.parse(new TextDecoder().decode(bytes));
+  // In protobuf's JSON mapping, null is a field that is not set.
+  return JSON.parse(new TextDecoder().decode(bytes), (key, value) => (key === '' ? value : (value ?? undefined)));
 }

@@ -13,7 +13,8 @@ interface AnyValue {
   stringValue?: string;
   boolValue?: boolean;
   intValue?: string | number;
-  doubleValue?: number;
+  /** JSON may have it as a string, and must for NaN and the infinities. */
+  doubleValue?: number | string;
   bytesValue?: Id;
   arrayValue?: { values?: AnyValue[] };
   kvlistValue?: { values?: KeyValue[] };
@@ -41,8 +42,8 @@ interface Request {
   }[];
 }
 
-/** An OTLP export request as spans that an exporter takes. Throws on any other shape. */
-export function readableSpans(request: unknown): ReadableSpan[] {
+/** An OTLP export request as spans that an exporter takes. A malformed span is left out. Any other wrong shape throws. */
+export function readableSpans(request: unknown, onMalformed?: () => void): ReadableSpan[] {
   return ((request as Request).resourceSpans ?? []).flatMap((group) => {
     const resource = resourceFromAttributes(attributesOf(group.resource?.attributes), {
       schemaUrl: textOf(group.schemaUrl),
@@ -53,14 +54,35 @@ export function readableSpans(request: unknown): ReadableSpan[] {
         version: textOf(scope?.version),
         schemaUrl: textOf(schemaUrl),
       };
-      return spans.map((span) => ({ resource, instrumentationScope, ...readSpan(span) }));
+      return readEach(spans, (span) => ({ resource, instrumentationScope, ...readSpan(span) }), onMalformed);
     });
+  });
+}
+
+/** One item that cannot be read must not take the others with it. */
+function readEach<Item, Read>(items: Item[], read: (item: Item) => Read, onMalformed?: () => void): Read[] {
+  return items.flatMap((item) => {
+    try {
+      return [read(item)];
+    } catch {
+      onMalformed?.();
+      return [];
+    }
   });
 }
 
 function readSpan(span: Span): Omit<ReadableSpan, 'resource' | 'instrumentationScope'> {
   const context = contextOf(span);
   const [startTime, endTime] = [timeOf(span.startTimeUnixNano), timeOf(span.endTimeUnixNano)];
+  const events = readEach(span.events ?? [], (event) => ({
+    name: textOf(event.name) ?? '',
+    time: timeOf(event.timeUnixNano),
+    attributes: attributesOf(event.attributes),
+  }));
+  const links = readEach(span.links ?? [], (link) => ({
+    context: contextOf(link),
+    attributes: attributesOf(link.attributes),
+  }));
   return {
     name: textOf(span.name) ?? '',
     // OTLP counts kinds from 1, the API from 0.
@@ -75,15 +97,11 @@ function readSpan(span: Span): Omit<ReadableSpan, 'resource' | 'instrumentationS
     ended: true,
     status: { code: countOf(span.status?.code), message: textOf(span.status?.message) },
     attributes: attributesOf(span.attributes),
-    events: (span.events ?? []).map((event) => ({
-      name: textOf(event.name) ?? '',
-      time: timeOf(event.timeUnixNano),
-      attributes: attributesOf(event.attributes),
-    })),
-    links: (span.links ?? []).map((link) => ({ context: contextOf(link), attributes: attributesOf(link.attributes) })),
+    events,
+    links,
     droppedAttributesCount: countOf(span.droppedAttributesCount),
-    droppedEventsCount: countOf(span.droppedEventsCount),
-    droppedLinksCount: countOf(span.droppedLinksCount),
+    droppedEventsCount: countOf(span.droppedEventsCount) + (span.events?.length ?? 0) - events.length,
+    droppedLinksCount: countOf(span.droppedLinksCount) + (span.links?.length ?? 0) - links.length,
   };
 }
 
@@ -123,7 +141,8 @@ function attributesOf(pairs: KeyValue[] = []): Attributes {
 
 function plainValue(value: AnyValue = {}): unknown {
   if (value.intValue !== undefined) return Number(value.intValue);
+  if (value.doubleValue !== undefined) return Number(value.doubleValue);
   if (value.arrayValue) return (value.arrayValue.values ?? []).map(plainValue);
   if (value.kvlistValue) return attributesOf(value.kvlistValue.values);
-  return value.stringValue ?? value.boolValue ?? value.doubleValue ?? value.bytesValue;
+  return value.stringValue ?? value.boolValue ?? value.bytesValue;
 }

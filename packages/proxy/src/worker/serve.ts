@@ -5,6 +5,7 @@ import { readBatch } from '../link/batch.ts';
 import type { FromWorker, Questions, ToWorker, WorkerStatus } from '../link/protocol.ts';
 import { Advice } from './advice.ts';
 import { Metrics } from './metrics/metrics.ts';
+import type { MetricExporter } from './otlp-out/metric-exporter.ts';
 import { receiveOtlp } from './otlp-receiver.ts';
 import { probe } from './probe.ts';
 import { RowRing } from './row-ring.ts';
@@ -16,6 +17,7 @@ export interface WorkerOptions {
   injectUsage: boolean;
   version: string;
   telemetry: PipelineOptions;
+  metricExporter?: MetricExporter;
   /** Which finished requests the forwarding thread wants, to print them. */
   sendsRow?(row: RequestRow): boolean;
 }
@@ -35,6 +37,7 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
   const logUnlessStopping = (line: string): void => void (probing.signal.aborted || log(line));
   const targetCheck = new TargetCheck(targetRulesOf(telemetry), logUnlessStopping);
   let clockOffsetSeconds = 0;
+  let adminPort = '';
 
   const pipeline = new Pipeline(
     {
@@ -70,6 +73,7 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
   const questions: Questions = {
     begin(adminUrl, offsetSeconds) {
       clockOffsetSeconds = offsetSeconds;
+      adminPort = new URL(adminUrl).port;
       advice.atStart(adminUrl);
       const probes = options.upstreams.map((upstream) => {
         const replica = pipeline.replicas.add(upstream);
@@ -86,10 +90,19 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
     metrics: (at, accept, proxyStatus) => metrics.render(accept, proxyStatus, pipeline.waiting(at, 1)),
     requests: (after) => rows.page(after),
     now: (at) => ({ waiting: pipeline.waiting(at), stuck: pipeline.stuck }),
-    spans: (body, isJson, gzipped) => receiveOtlp(body, isJson, gzipped, (span) => pipeline.receiveEngineSpan(span)),
-    shutdown() {
+    spans: (body, isJson, compressed) =>
+      receiveOtlp(body, isJson, compressed, (span) => pipeline.receiveEngineSpan(span)),
+    async exportMetrics(at, proxyStatus) {
+      const outcome = await options.metricExporter?.export(
+        await metrics.values(proxyStatus, pipeline.waiting(at, 1)),
+        adminPort,
+      );
+      if (outcome) pipeline.status('otlp metrics', outcome);
+    },
+    async shutdown(at, proxyStatus) {
       probing.abort();
-      return pipeline.shutdown();
+      // The pipeline reaches its last verdicts at once, so the metrics have them.
+      await Promise.all([pipeline.shutdown(), questions.exportMetrics(at, proxyStatus)]);
     },
   };
 

@@ -1,16 +1,27 @@
-import { type Attributes, createTraceState, SpanKind, SpanStatusCode, TraceFlags } from '@opentelemetry/api';
+import { type Attributes, createTraceState, SpanKind, SpanStatusCode } from '@opentelemetry/api';
 import { getNumberFromEnv } from '@opentelemetry/core';
-import { defaultResource, detectResources, envDetector, resourceFromAttributes } from '@opentelemetry/resources';
+import {
+  defaultResource,
+  detectResources,
+  envDetector,
+  type Resource,
+  resourceFromAttributes,
+} from '@opentelemetry/resources';
 import { after, type SpanSource } from '@tokenwait/pipeline';
+import { sampledFlags } from '@tokenwait/wire';
+
+export function ownResource(version: string): Resource {
+  return defaultResource()
+    .merge(resourceFromAttributes({ 'service.name': 'tokenwait', 'service.version': version }))
+    .merge(detectResources({ detectors: [envDetector] }));
+}
 
 /**
  * Makes the proxy's request spans from events alone. The SDK's tracer cannot: a span's ids are chosen on the forwarding
  * thread, which must send them upstream at once.
  */
 export function serverSpans(version: string): SpanSource {
-  const resource = defaultResource()
-    .merge(resourceFromAttributes({ 'service.name': 'tokenwait', 'service.version': version }))
-    .merge(detectResources({ detectors: [envDetector] }));
+  const resource = ownResource(version);
   const instrumentationScope = { name: 'tokenwait', version };
   const maxLength =
     getNumberFromEnv('OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT') ?? getNumberFromEnv('OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT');
@@ -19,7 +30,7 @@ export function serverSpans(version: string): SpanSource {
     const startTime = after([0, 0], epochMs / 1000);
     const traceState = parent?.traceState === undefined ? undefined : createTraceState(parent.traceState);
     // Sampled whatever the caller says, whose sampling would hide the very requests that slow others down.
-    const context = { traceId, spanId, traceFlags: TraceFlags.SAMPLED, traceState };
+    const context = { traceId, spanId, traceFlags: sampledFlags(parent?.traceFlags), traceState };
     const http = {
       'http.request.method': 'POST',
       'url.path': description.attributes['http.route'],

@@ -11,6 +11,14 @@ interface Family {
   reset(): void;
 }
 
+/** One metric, as prom-client lists it. Only a histogram's values have a `metricName`. */
+export interface FamilyValues {
+  name: string;
+  help: string;
+  type: string;
+  values: { metricName?: string; labels: object; value: number }[];
+}
+
 /** Every metric of the table, in prom-client's registries: one for each exposition format. */
 export class Families {
   readonly #classic = new Registry();
@@ -31,6 +39,10 @@ export class Families {
   async render(accept: string | undefined): Promise<{ contentType: string; text: string }> {
     const registry = prefersOpenMetrics(accept) ? this.#openMetrics : this.#classic;
     return { contentType: registry.contentType, text: await registry.metrics() };
+  }
+
+  async values(): Promise<FamilyValues[]> {
+    return (await this.#classic.getMetricsAsJSON()).map((family) => ({ ...family, type: String(family.type) }));
   }
 
   #declare(name: string, [type, labelNames, help]: Declaration): Family {

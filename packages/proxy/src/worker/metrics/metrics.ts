@@ -1,7 +1,7 @@
 import { keyOf, type RequestId, type WaitingRequest } from '@tokenwait/core';
 import { type Finished, isChosen, type PipelineEvent, type PipelineOptions } from '@tokenwait/pipeline';
 import type { Questions, Status } from '../../link/protocol.ts';
-import { Families } from './families.ts';
+import { Families, type FamilyValues } from './families.ts';
 import { measureEnd, measureNow, measureTokenTimes, measureVerdict, startAtZero } from './measures.ts';
 import type { MetricName, Put } from './table.ts';
 
@@ -53,6 +53,17 @@ export class Metrics {
 
   /** `waiting` has at least the oldest stream of each replica. */
   render(accept: string | undefined, status: Status, waiting: WaitingRequest[]): ReturnType<Questions['metrics']> {
+    this.#measureNow(status, waiting);
+    return this.#families.render(accept);
+  }
+
+  /** The same, as values. */
+  values(status: Status, waiting: WaitingRequest[]): Promise<FamilyValues[]> {
+    this.#measureNow(status, waiting);
+    return this.#families.values();
+  }
+
+  #measureNow(status: Status, waiting: WaitingRequest[]): void {
     // These come as totals, so they take the place of the last scrape's.
     const replaced = new Set<MetricName>();
     measureNow(this.#replicas, status, waiting, (name, labels, value = 0) => {
@@ -60,7 +71,6 @@ export class Metrics {
       replaced.add(name);
       this.#families.of(name).add(labels, value);
     });
-    return this.#families.render(accept);
   }
 
   /** `isKept` says that sampling is sure to keep the request, whether or not its trace id is among those chosen. */
