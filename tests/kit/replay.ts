@@ -3,7 +3,7 @@ import { Pipeline } from '@tokenwait/pipeline';
 import { serverSpans } from '../../packages/proxy/src/worker/server-spans.ts';
 
 /** The spans of a run that tests/accuracy/record-inputs.mjs recorded. */
-export async function replay(recording: string, version = '') {
+export async function replay(recording: string, version = '', changes: object = {}) {
   const [header, ...events] = recording
     .trim()
     .split('\n')
@@ -19,7 +19,13 @@ export async function replay(recording: string, version = '') {
     shutdown: async () => {},
   };
   const pipeline = new Pipeline(
-    { ...settings, ttftTargetByModel: new Map(ttftTargetByModel), exporters: { memory }, maxQueuedSpans: 2 ** 30 },
+    {
+      ...settings,
+      ...changes,
+      ttftTargetByModel: new Map(ttftTargetByModel),
+      exporters: { memory },
+      maxQueuedSpans: 2 ** 30,
+    },
     { reportsPerTick, spanOf: serverSpans(version) },
   );
   for (const event of events) pipeline.apply(event);
