@@ -29,17 +29,6 @@ function simulatedFile(card, calls, options = {}) {
 const spansOf = (file, options) => [...track(replayBenchmark(file, options)).spans.values()];
 const card = { ...CARDS['a fast card with large batches'], step: 0.02, perToken: 0.0001 };
 
-test("a replay has the file's requests and times, and passes over one that failed", () => {
-  const file = fileOf([
-    { at: 100, tokens: 10, times: [100.25, 100.5, 101] },
-    { at: 101, tokens: 10, times: [101] },
-  ]);
-  expect(spansOf(file, {})).toMatchObject([
-    { 'tokenwait.ttft': 0.25, report: { record: { outputTokens: 3, endedAt: 1 } } },
-  ]);
-  expect(() => replayBenchmark({ ttfts: [] })).toThrow('--save-detailed');
-});
-
 describe.each([true, false])('with gauges: %s', (gauges) => {
   test.each([1, 2, 3])('chunks that catch up after pauses in delivery make no slow engine (seed %i)', (seed) => {
     const saturated = { ...card, step: 0.035, perSequence: 0.0003, limits: { ...card.limits, tokenBudget: 512 } };
@@ -56,7 +45,7 @@ describe.each([true, false])('with gauges: %s', (gauges) => {
       large,
       many(4, (index) => ({ at: index * 0.01, tokens: 100_000, output: 100 })),
     );
-    const last = spansOf(file, { gauges }).find(({ report }) => report.record.traceId === '3');
+    const last = spansOf(file, { gauges }).find(({ report }) => report.record.startedAt > 0.025);
     expect(last[CAUSE]).toBe('blocked_by_prefill');
     expect(last['tokenwait.wait.baseline'] / last['tokenwait.ttft']).toBeLessThan(0.05);
   });

@@ -1,6 +1,9 @@
 import { joinLegs, keyOf, PHASES, type RequestRow, type TrackerSettings } from '@tokenwait/core';
 import { SourceError } from '@tokenwait/signals';
-import { type EngineRequest, engineRequestOf, oneForEachRequest, replicaOf } from './engine/engine-request.ts';
+import { rowsOfRun } from './benchmarks/rows.ts';
+import type { BenchmarkRun } from './benchmarks/run.ts';
+import { EngineNames } from './engine/engine-names.ts';
+import { type EngineRequest, engineRequestOf, oneForEachRequest } from './engine/engine-request.ts';
 import { replay } from './engine/replay.ts';
 import { isPlaced, RequestSpanReader } from './spans/request-span.ts';
 import type { Span, SpanListener } from './spans/span.ts';
@@ -14,17 +17,21 @@ export interface Window {
 export class TooManyRequests extends SourceError {}
 
 const MAX_REQUESTS = 1_500_000;
+/** A benchmark's chunks are kept until all is read, at 8 bytes each. */
+const MAX_CHUNKS = 50_000_000;
 const PHASE_NAMES = new Set<unknown>(PHASES);
 
 /** Takes spans in any order, any number of times, and keeps one row for each request. */
 export class Collector implements SpanListener {
-  readonly counts = { phases: 0, foreign: 0, repeated: 0, invalid: 0, outside: 0 };
+  readonly counts = { phases: 0, foreign: 0, repeated: 0, invalid: 0, outside: 0, sharingAnEngine: 0 };
   readonly #window: Window;
   readonly #reader = new RequestSpanReader();
   readonly #rows: RequestRow[] = [];
   readonly #sequences: EngineRequest[] = [];
   readonly #seen = new Set<string>();
-  readonly #replicas = new Map<string, string>();
+  readonly #engines = new EngineNames();
+  readonly #runs: BenchmarkRun[] = [];
+  #chunks = 0;
   #sampled = false;
 
   constructor(window: Window) {
@@ -52,9 +59,7 @@ export class Collector implements SpanListener {
       else this.counts.invalid++;
       return;
     }
-    const name = replicaOf(span.resource());
-    if (!this.#replicas.has(name)) this.#replicas.set(name, name);
-    const sequence = engineRequestOf(span, this.#replicas.get(name) as string);
+    const sequence = engineRequestOf(span, this.#engines.senderOf(span.resource()));
     if (!sequence) this.counts.invalid++;
     else if (this.#isNew(keyOf(sequence))) this.#sequences.push(sequence);
   }
@@ -64,12 +69,20 @@ export class Collector implements SpanListener {
     if (this.#isNew(keyOf(row)) && this.#admits(row)) this.#rows.push(row);
   }
 
+  addRun(run: BenchmarkRun): void {
+    for (const { chunksAfter } of run.requests) this.#chunks += chunksAfter.length + 1;
+    if (this.#chunks > MAX_CHUNKS) throw new TooManyRequests('it holds over 50,000,000 chunks. Give fewer benchmarks.');
+    this.#runs.push(run);
+  }
+
   has(request: Parameters<typeof keyOf>[0]): boolean {
     return this.#seen.has(keyOf(request));
   }
 
   /** `fromEngine` of the rows have only vLLM's span. A proxy saw `orphans` of those, so its own span is missing. */
   finish(settings: TrackerSettings): { rows: RequestRow[]; fromEngine: number; orphans: number } {
+    for (const run of this.#runs.splice(0)) for (const row of rowsOfRun(run, settings)) this.addRow(row);
+    this.counts.sharingAnEngine = this.#engines.settle();
     // Under sampling, a kept request's weight already stands for those whose span was left out.
     const counted = ({ traceId, parentSpanId }: EngineRequest): boolean =>
       parentSpanId !== undefined && (this.#sampled || this.has({ traceId, spanId: parentSpanId }));

@@ -15,7 +15,7 @@ export interface Coverage {
 type Found = ReturnType<Collector['finish']>;
 
 export function coverageOf(outcome: ReadOutcome, collector: Collector, { rows, fromEngine, orphans }: Found): Coverage {
-  const { invalid, outside } = collector.counts;
+  const { invalid, outside, sharingAnEngine } = collector.counts;
   const { foreign, repeated } = outcome.skipped ? collector.counts : { foreign: 0, repeated: 0 };
   const { lines = 0, files = 0 } = outcome.skipped ?? {};
   const lostBlockers = new Set(
@@ -27,7 +27,7 @@ export function coverageOf(outcome: ReadOutcome, collector: Collector, { rows, f
   const note = (when: number | boolean | undefined, text: string): string[] => (when ? [text] : []);
   const gaps = [
     ...outcome.gaps,
-    ...note(invalid, `Skipped ${plural(invalid, 'request span')} with missing or impossible ids or times.`),
+    ...note(invalid, `Skipped ${plural(invalid, 'request')} with missing or impossible ids or times.`),
     ...note(orphans, `The proxy's span is missing for ${plural(orphans, 'request')}, so vLLM's stands in for it.`),
   ];
   const requests = sum(rows.map(({ weight = 1 }) => weight));
@@ -56,7 +56,11 @@ export function coverageOf(outcome: ReadOutcome, collector: Collector, { rows, f
       ),
       ...note(
         fromEngine,
-        `For ${plural(fromEngine, 'request')} there is only vLLM's own span. Those show no cache hits, KV usage or abandoned requests, so P99 may be worse than shown. Each resource is taken for one engine.`,
+        `For ${plural(fromEngine, 'request')} there is only vLLM's own span. Those show no cache hits, KV usage or abandoned requests, so P99 may be worse than shown. Each pod, host or named instance is taken for one engine.`,
+      ),
+      ...note(
+        fromEngine && sharingAnEngine,
+        `${plural(sharingAnEngine, 'process', 'processes')} with a random service.instance.id were taken for API servers that share an engine. If they are replicas, give each its own in OTEL_RESOURCE_ATTRIBUTES.`,
       ),
     ],
   };
@@ -64,9 +68,10 @@ export function coverageOf(outcome: ReadOutcome, collector: Collector, { rows, f
 
 export function whyEmpty(outcome: ReadOutcome, { counts: { outside, invalid, foreign, phases } }: Collector): string {
   if (!outcome.skipped && invalid === 0 && outside === 0) return outcome.whyEmpty;
-  if (outside > 0) return `it has ${plural(outside, 'request')}, but none between --since and --until.`;
+  if (outside > 0)
+    return [`it has ${plural(outside, 'request')}, but none between --since and --until.`, ...outcome.gaps].join(' ');
   if (invalid > 0)
-    return `it has ${plural(invalid, 'request span')}, but none with usable ids and times. vLLM's own have those from version 0.10.2.`;
+    return `it has ${plural(invalid, 'request')}, but none with usable ids and times. vLLM's own spans have those from version 0.10.2.`;
   if (foreign + phases === 0) return outcome.whyEmpty;
   return `it has ${plural(foreign + phases, 'span')}, but no request span of tokenwait and no llm_request span of vLLM.`;
 }

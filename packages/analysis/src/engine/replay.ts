@@ -79,12 +79,13 @@ export function replay(
     }
 
     const sequence = sequences[index] as EngineRequest;
-    const gauge = gauges.get(sequence.replica) ?? { waiting: 0, prefilling: 0, decoding: 0 };
+    const gauge = gauges.get(sequence.sender.engine) ?? { waiting: 0, prefilling: 0, decoding: 0 };
     const stage = STAGES[event % STAGES.length];
     // A hold that ends now may have fallen between two samples.
-    if (stage === 'scheduled' && at - (gauge.heldSince ?? at) >= MIN_HOLD_SECONDS) sample(sequence.replica, gauge, at);
+    if (stage === 'scheduled' && at - (gauge.heldSince ?? at) >= MIN_HOLD_SECONDS)
+      sample(sequence.sender.engine, gauge, at);
     if (stage === 'sent') {
-      gauges.set(sequence.replica, gauge);
+      gauges.set(sequence.sender.engine, gauge);
       awaitingToken++;
       open.set(keyOf(sequence), sequence);
       tracker.apply({ type: 'sent', key: keyOf(sequence), at, request: recordOf(sequence, at) });
@@ -111,11 +112,11 @@ export function replay(
 const flat = (text: string): string => Buffer.from(text).toString();
 
 function recordOf(sequence: EngineRequest, startedAt: number): RequestRecord {
-  const { traceId, spanId, replica, model, ttft, queue, prefill, duration, inputTokens, outputTokens } = sequence;
+  const { traceId, spanId, sender, model, ttft, queue, prefill, duration, inputTokens, outputTokens } = sequence;
   return {
     traceId,
     spanId,
-    replica,
+    replica: sender.engine,
     model,
     generates: true,
     streamed: false,

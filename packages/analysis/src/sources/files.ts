@@ -3,6 +3,7 @@ import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { plural } from '@tokenwait/core';
 import { SourceError } from '@tokenwait/signals';
+import { BenchmarkReader } from '../benchmarks/reader.ts';
 import { type Collector, TooManyRequests } from '../collector.ts';
 import { readSpans } from '../spans/formats.ts';
 import type { Json } from '../spans/span.ts';
@@ -13,7 +14,7 @@ import type { ReadOutcome } from './outcome.ts';
 const MAX_FILES = 200_000;
 /** Further skipped files are only counted, to keep the answer on one screen. */
 const MAX_NAMED_FILES = 3;
-const FORMATS = 'OTLP JSON, or a download from Jaeger or Tempo';
+const FORMATS = 'OTLP JSON, a download from Jaeger or Tempo, or the results of vllm bench serve, AIPerf or GuideLLM';
 
 interface FileOutcome {
   brokenLines: number;
@@ -21,12 +22,14 @@ interface FileOutcome {
   partial: boolean;
   /** Why it has no spans at all. */
   problem?: string;
+  /** What the reader should know of the benchmarks in it. */
+  remarks?: string[];
 }
 
 export async function readStream(bytes: AsyncIterable<Uint8Array>, collector: Collector): Promise<ReadOutcome> {
-  const { brokenLines, partial, problem } = await readOne(bytes, collector);
+  const { brokenLines, partial, problem, remarks = [] } = await readOne(bytes, collector);
   if (problem) throw new SourceError(problem);
-  const outcome = outcomeOf('standard input', brokenLines, []);
+  const outcome = outcomeOf('standard input', brokenLines, [], remarks);
   if (partial) outcome.gaps.push('Its gzip data is damaged, so what follows the damage is missing.');
   return outcome;
 }
@@ -39,16 +42,23 @@ export async function readPath(path: string, collector: Collector): Promise<Read
 
 export async function readFiles(files: string[], collector: Collector): Promise<ReadOutcome> {
   const problems: string[] = [];
+  const allRemarks = new Set<string>();
   let [lines, unreadable] = [0, 0];
   for (const file of files) {
-    const { brokenLines, partial, problem } = await readOne(createReadStream(file), collector).catch(refused);
+    const {
+      brokenLines,
+      partial,
+      problem,
+      remarks = [],
+    } = await readOne(createReadStream(file), collector).catch(refused);
+    for (const remark of remarks) allRemarks.add(remark);
     if (partial) unreadable++;
     if (problem) problems.push(`${JSON.stringify(file)}: ${problem}`);
     else lines += brokenLines;
   }
   if (problems.length === files.length)
     throw new SourceError(files.length === 0 ? 'the folder is empty.' : `no file in it has spans. ${problems[0]}`);
-  const outcome = outcomeOf(plural(files.length - problems.length, 'file'), lines, problems);
+  const outcome = outcomeOf(plural(files.length - problems.length, 'file'), lines, problems, [...allRemarks]);
   if (unreadable > 0) outcome.gaps.push(`${plural(unreadable, 'file')} could not be read to the end.`);
   return outcome;
 }
@@ -60,13 +70,14 @@ function refused(error: NodeJS.ErrnoException): FileOutcome {
   return { brokenLines: 0, partial: true, problem: syscall ? `it cannot be opened (${code}).` : message };
 }
 
-function outcomeOf(what: string, lines: number, problems: string[]): ReadOutcome {
+function outcomeOf(what: string, lines: number, problems: string[], remarks: string[]): ReadOutcome {
   const more = problems.length - MAX_NAMED_FILES;
   return {
     scope: `Read ${what}.`,
     gaps:
       lines > 0 ? [`Skipped ${plural(lines, 'line')} that ${lines === 1 ? 'is' : 'are'} cut short or not spans.`] : [],
     remarks: [
+      ...remarks,
       ...problems.slice(0, MAX_NAMED_FILES).map((problem) => `Skipped ${problem}`),
       ...(more > 0 ? [`Skipped ${plural(more, 'more file')} with no spans.`] : []),
     ],
@@ -78,19 +89,21 @@ function outcomeOf(what: string, lines: number, problems: string[]): ReadOutcome
 async function readOne(bytes: AsyncIterable<Uint8Array>, collector: Collector): Promise<FileOutcome> {
   let [usable, brokenLines, anyBegun] = [0, 0, false];
   let other: Json;
+  const benchmarks = new BenchmarkReader(collector);
   const intact = await readDocuments(bytes, {
     onBroken(begun) {
       brokenLines++;
       anyBegun ||= begun;
     },
     onDocument(document) {
-      if (readSpans(document, collector)) return void usable++;
+      if (readSpans(document, collector) || benchmarks.read(document)) return void usable++;
       // The Collector can write metrics and logs to the same file.
       if (!/^(resourceMetrics|resourceLogs|)$/.test(Object.keys(document as object)[0] ?? '')) brokenLines++;
       other ??= document;
     },
   });
-  if (usable > 0) return { brokenLines, partial: !intact };
+  if (usable > 0) return { brokenLines, partial: !intact, remarks: benchmarks.finish() };
+  if (benchmarks.problem) return { brokenLines, partial: false, problem: benchmarks.problem };
   if (!intact) return { brokenLines, partial: true, problem: 'its gzip data is damaged.' };
   if (anyBegun) return { brokenLines, partial: true, problem: 'its JSON is cut short or malformed.' };
   const problem = brokenLines > 0 ? `it is not JSON. Give ${FORMATS}.` : 'it is empty.';

@@ -1,7 +1,7 @@
 import { SourceError } from '@tokenwait/signals';
 import type { Collector } from '../collector.ts';
 import { readSpans } from '../spans/formats.ts';
-import { listOf } from '../spans/span.ts';
+import { type Json, listOf } from '../spans/span.ts';
 import { type Api, inParallel, type Reply } from './api.ts';
 import type { ReadOutcome } from './outcome.ts';
 import { cutGaps, type Query, searchAll, windowText } from './split-window.ts';
@@ -10,6 +10,11 @@ import { cutGaps, type Query, searchAll, windowText } from './split-window.ts';
 const SEARCH_LIMIT_TRACES = 500;
 /** For a store that refuses the limit above. */
 const FALLBACK_LIMIT_TRACES = 100;
+/**
+ * On Cassandra, a search reads this many rows of an index for each trace that it may return, and the index has a row for
+ * each span. A cut result then has fewer traces than the limit. See `limitMultiple` in Jaeger's cassandra/spanstore/reader.go.
+ */
+const INDEX_ROWS_PER_TRACE = 3;
 /** Finding ours takes one call for each service. */
 const MAX_SERVICES = 1000;
 const OUR_OPERATIONS = /^(llm_request|handoff|(chat|text_completion|embeddings)( .*)?)$/;
@@ -23,7 +28,8 @@ export async function readJaeger(api: Api, all: string[], query: Query, collecto
 
   let limit = SEARCH_LIMIT_TRACES;
   const search = async (service: string, from: number, to: number): Promise<boolean> => {
-    const [min, max] = [new Date(from).toISOString(), new Date(to).toISOString()];
+    // Cassandra leaves out both bounds, so the window starts a microsecond early.
+    const [min, max] = [new Date(from - 1).toISOString().replace('Z', '999Z'), new Date(to).toISOString()];
     // Jaeger 2.19 renamed the parameters, and each version ignores the names that it does not know.
     const older = { service_name: service, start_time_min: min, start_time_max: max, num_traces: limit };
     const newer = { serviceName: service, startTimeMin: min, startTimeMax: max, searchDepth: limit };
@@ -34,7 +40,14 @@ export async function readJaeger(api: Api, all: string[], query: Query, collecto
       limit = FALLBACK_LIMIT_TRACES;
       return search(service, from, to);
     }
-    return take(api, reply, collector) >= limit;
+    const batches = take(api, reply, collector);
+    const own = batches.filter((batch) => serviceOf(batch) === service);
+    // A reply has whole traces, but only the spans that start in the window were rows of this search.
+    const rows = spansOf(own).filter((span) => isBetween(span?.startTimeUnixNano / 1e6, from - 1, to + 1));
+    return (
+      new Set(spansOf(batches).map((span) => span?.traceId)).size >= limit ||
+      rows.length >= INDEX_ROWS_PER_TRACE * limit
+    );
   };
   let cut = 0;
   for (const service of services)
@@ -53,15 +66,21 @@ export async function readJaegerTrace(api: Api, traceId: string, collector: Coll
   take(api, await api.get(`/api/v3/traces/${traceId}`, { raw_traces: 'true' }), collector);
 }
 
-/** Returns how many traces the reply held. */
-function take(api: Api, reply: Reply, collector: Collector): number {
-  if (reply.status === 404 && /no traces found|trace not found/i.test(reply.text)) return 0;
-  const batches = listOf(reply.json?.result?.resourceSpans);
+/** Returns the reply's batches of spans. */
+function take(api: Api, reply: Reply, collector: Collector): Json[] {
+  if (reply.status === 404 && /no traces found|trace not found/i.test(reply.text)) return [];
   if (reply.status !== 200 || !reply.json?.result) throw api.refusal(reply);
   readSpans(reply.json, collector);
-  const spans = batches.flatMap((batch) => listOf(batch?.scopeSpans)).flatMap((scope) => listOf(scope?.spans));
-  return new Set(spans.map((span) => span?.traceId)).size;
+  return listOf(reply.json.result.resourceSpans);
 }
+
+const isBetween = (value: number, low: number, high: number): boolean => value >= low && value <= high;
+
+const spansOf = (batches: Json[]): Json[] =>
+  batches.flatMap((batch) => listOf(batch?.scopeSpans)).flatMap((scope) => listOf(scope?.spans));
+
+const serviceOf = (batch: Json): unknown =>
+  listOf(batch?.resource?.attributes).find((each) => each?.key === 'service.name')?.value?.stringValue;
 
 async function servicesWithRequests(api: Api, all: string[]): Promise<string[]> {
   if (all.length > MAX_SERVICES) throw new SourceError('Jaeger has over 1,000 services. Name yours with --service.');

@@ -68,8 +68,9 @@ async function identify(api: Api): Promise<Kind> {
   if (jaeger && (jaeger.services || Object.keys(jaeger).length === 0))
     return { kind: 'jaeger', services: listOf(jaeger.services).map(String) };
 
+  // Tempo can refuse a window that starts too recently.
   const end = Math.floor(Date.now() / 1000);
-  const tempo = await ask('/api/search', { q: traceQl([]), limit: 1, start: end - 60, end });
+  const tempo = await ask('/api/search', { q: traceQl([]), limit: 1, start: end - 600, end });
   if (tempo?.traces || tempo?.metrics) return { kind: 'tempo' };
 
   const refusal = replies.findLast(({ status }) => ![200, 404, 405].includes(status));

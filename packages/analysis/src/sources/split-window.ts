@@ -12,12 +12,13 @@ const MAX_SEARCHES = 20_000;
 
 /**
  * Neither Jaeger nor Tempo has paging, or says that a result was cut. So a window whose result is full is halved, down to
- * one unit of time. `search` resolves to whether it was full. Returns how many windows stayed so.
+ * one unit of time. No half starts after `latestStart`. `search` resolves to whether it was full. Returns how many windows stayed so.
  */
 export async function searchAll(
   from: number,
   to: number,
   search: (from: number, to: number) => Promise<boolean>,
+  latestStart = Number.POSITIVE_INFINITY,
 ): Promise<number> {
   const windows = [[from, to]];
   let [cut, searches] = [0, 0];
@@ -26,8 +27,8 @@ export async function searchAll(
     if (++searches > MAX_SEARCHES)
       throw new SourceError('20,000 searches did not cover the window. Take a shorter one, with --since and --until.');
     if (!(await search(start, end))) continue;
-    const middle = Math.floor((start + end) / 2);
-    if (middle === start) cut++;
+    const middle = Math.min(Math.floor((start + end) / 2), latestStart);
+    if (middle <= start) cut++;
     else windows.push([middle, end], [start, middle]);
   }
   return cut;

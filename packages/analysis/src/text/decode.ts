@@ -16,6 +16,10 @@ const MAX_EXPANSION_RATIO = 200;
 const ANY_EXPANSION_BYTES = 4 * 2 ** 20;
 
 const ZSTD = 'it is compressed with zstd. Unpack it with zstd -d, or turn compression off where it is written.';
+/** The Collector's file exporter compresses each batch alone, and puts its length before it. See its README, "File Format". */
+const FRAMED_ZSTD =
+  "it is compressed with zstd, and the Collector's file exporter has put a length before each frame. Read it with: " +
+  `perl -e 'while (read STDIN, $n, 4) { read STDIN, $frame, unpack "N", $n; print $frame }' < FILE | zstdcat | tokenwait explain -`;
 /** Why a file is refused, by its media type. */
 const ARCHIVES: Record<string, string> = {
   'application/zip': 'it is a zip archive. Unpack it, and give the folder.',
@@ -26,7 +30,7 @@ const ARCHIVES: Record<string, string> = {
 };
 /** The same, by the first bytes in hex. The Collector's file exporter puts a 4-byte length before a binary message. */
 const SIGNATURES: [RegExp, string][] = [
-  [/^.{8}28b52ffd/, ZSTD],
+  [/^.{8}28b52ffd/, FRAMED_ZSTD],
   [
     /^(00.{6})?0a([89a-f].){1,3}[0-7].0a/,
     "it is protobuf, not JSON. In the Collector's file exporter, set format: json.",

@@ -13,6 +13,10 @@ export interface DocumentListener {
 const PART_BYTES = 2 ** 20;
 /** For what cannot be divided: one span, or one Jaeger trace. */
 const MAX_MEBIBYTES = 32;
+/** A benchmark's results are one document, with every prompt or every token's time. V8 holds no string of twice this. */
+const MAX_BENCHMARK_MEBIBYTES = 256;
+/** The first keys of the results of `vllm bench serve`, and of GuideLLM. */
+const BENCHMARK_START = /^\{\s*"(date|backend|metadata|benchmarks)"/;
 /** A span's attribute values lie about 15 levels deep. */
 const MAX_DEPTH = 100;
 /** The paths of the arrays whose items stand alone. A Jaeger trace's spans do not: their processes follow them. */
@@ -59,8 +63,10 @@ export class DocumentSplitter {
       if (this.idle) this.#handOver('');
       else if (this.#bytes > PART_BYTES && this.#scanner.stopped) this.#divide();
     }
-    if (this.#bytes > MAX_MEBIBYTES * 2 ** 20)
-      throw new SourceError(`it holds one trace or value of over ${MAX_MEBIBYTES} MB, which cannot be read at once.`);
+    if (this.#bytes <= MAX_MEBIBYTES * 2 ** 20) return;
+    const most = BENCHMARK_START.test(this.#buffer.toString('utf8', 0, 64)) ? MAX_BENCHMARK_MEBIBYTES : MAX_MEBIBYTES;
+    if (this.#bytes > most * 2 ** 20)
+      throw new SourceError(`it holds one trace or value of over ${most} MB, which cannot be read at once.`);
   }
 
   /** A JSON string cannot hold a line break, so a line that ends inside one was cut. */
