@@ -1,6 +1,5 @@
-// Drives the simulated engine in virtual time: minutes of traffic on any card become tracker events in milliseconds.
-import { describeRequest, Tracker, withEngineTiming } from '@tokenwait/core';
-import { Engine } from '../../packages/sim/src/engine.ts';
+// Drives the simulator in virtual time: minutes of traffic on any card become tracker events in milliseconds.
+import { describeRequest, Scheduler, stepSeconds, Tracker, withEngineTiming } from '@tokenwait/core';
 
 /** Each is a `CostModel`, without its cost of attention, and the scheduler's limits. */
 export const CARDS = {
@@ -49,11 +48,12 @@ export function chats(from, to, rate, extra = {}) {
  */
 export function simulate(card, calls, options = {}) {
   const { replica = 'a', timings = true, gauges = true, slowdown = () => 1, addedSeconds = () => 0 } = options;
-  const engine = new Engine(card.limits, { perAttentionPair: card.perToken / PREFILL_DOUBLES_AT_TOKENS, ...card });
+  const engine = new Scheduler({ blockTokens: 16, ...card.limits });
+  const costs = { perAttentionPair: card.perToken / PREFILL_DOUBLES_AT_TOKENS, ...card };
   const random = seeded(7);
   const pending = calls.map((call, index) => ({ streamed: true, name: `${replica}${index}`, ...call }));
   pending.sort((a, b) => a.at - b.at);
-  /** For each open call, the function that aborts it. */
+  /** For each open call, its sequence. */
   const open = new Map();
   const timed = [];
   const emit = (call, at, event) => call?.unseen || timed.push([at, event]);
@@ -118,17 +118,13 @@ export function simulate(card, calls, options = {}) {
     for (; next < pending.length && pending[next].at + 0.004 <= now; next++) {
       const call = Object.assign(pending[next], { queuedAt: now, headersAt: pending[next].at + 0.004 });
       const key = `${call.name}-s`;
-      const prompt = { tokens: Array(call.tokens).fill(call.name), outputTokens: call.output };
-      open.set(
-        call,
-        engine.submit(prompt, (progress) => onToken(call, progress)),
-      );
+      open.set(call, engine.add({ promptTokens: call.tokens, outputTokens: call.output, call }));
       emit(call, call.at + 0.001, { type: 'sent', key, at: call.at + 0.001, request: startOf(call) });
       if (call.streamed) emit(call, call.headersAt, { type: 'headers', key, at: call.headersAt });
     }
-    for (const [call, abort] of open) {
+    for (const [call, sequence] of open) {
       if (call.firstAt !== undefined || !(now > call.at + call.giveUpAfter)) continue;
-      abort();
+      engine.remove(sequence);
       end(call, call.at + call.giveUpAfter, 'client_closed');
     }
     if (open.size === 0) {
@@ -139,10 +135,11 @@ export function simulate(card, calls, options = {}) {
     // The gauges show the last step's end for as long as this one runs.
     const before = engine.stats;
     const jitter = 0.97 + 0.06 * random();
-    now = engine.startStep(now, slowdown(now, before.running) * jitter).endAt + addedSeconds(now, before.running);
+    const seconds = stepSeconds(costs, engine.startStep(now));
+    now += seconds * slowdown(now, before.running) * jitter + addedSeconds(now, before.running);
     scrapeUntil(now, before);
     chunksOfStep = 0;
-    engine.finishStep(now);
+    for (const sequence of engine.finishStep(now)) onToken(sequence.request.call, sequence);
   }
   for (let at = 0; at < now + 1; at += 0.1) timed.push([at, { type: 'tick', at }]);
   return { timed, calls: pending };

@@ -174,6 +174,8 @@ describe.each(settings)('on %s', (_name, card, options) => {
       ...calm,
       { at: 20, tokens: longPrompt, output: 10 },
       { name: 'victim', at: 20.3, tokens: 100, output: 10 },
+      // The estimates need a stream that shows the steps until then.
+      { at: 19.5, tokens: 100, output: 200 },
     ];
     const simulated = simulate(card, calls, options);
     const [span, truth] = [track(simulated).spans.get('victim'), simulated.calls.find(({ name }) => name === 'victim')];

@@ -18,6 +18,8 @@ export type { Report } from './report.ts';
 export { type RequestRow, rowOf } from './row.ts';
 export type { GpuSample, SchedulerSample } from './samples.ts';
 export { partitionPoint } from './series.ts';
+export { type Job, type Limits, Scheduler, type SchedulerStats, type Sequence } from './simulator/scheduler.ts';
+export { type CostModel, memorySeconds, stepSeconds } from './simulator/step-cost.ts';
 export type { TopBlocker } from './summary/blockers.ts';
 export { type Diff, diffRows } from './summary/diff.ts';
 export {

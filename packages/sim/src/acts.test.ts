@@ -1,27 +1,25 @@
+import { Scheduler, stepSeconds } from '@tokenwait/core';
 import { describe, expect, test } from 'vitest';
 import { type Fault, planAct } from './acts.ts';
-import { DEFAULT_COSTS } from './cost.ts';
-import { Engine } from './engine.ts';
+import { DEFAULT_COSTS, DEFAULT_LIMITS, jobOf } from './engine.ts';
 import { tokenize } from './model.ts';
-import { DEFAULT_LIMITS } from './scheduler.ts';
 
 /** Plays an act in virtual time, so the machine's speed does not matter. */
 function play(fault: Fault, seed: number, { limits = DEFAULT_LIMITS, heal = false } = {}) {
   const { calls, slowdown = 1 } = planAct(fault, seed);
   const due = calls.toSorted((a, b) => a.atMs - b.atMs);
-  const engine = new Engine(limits, DEFAULT_COSTS);
+  const engine = new Scheduler(limits);
   const requests = [];
   for (let now = 0; ; ) {
     while (due[0]?.atMs / 1000 <= now) {
       const { system = '', user, outputTokens, tenant, atMs } = due.shift();
-      engine.submit({ tokens: tokenize(`${system} ${user}`), outputTokens }, ({ generated, cachedTokens, tokenAt }) => {
-        if (generated === 1) requests.push({ tenant, cachedTokens, ttftMs: 1000 * tokenAt - atMs });
-      });
+      engine.add({ ...jobOf(tokenize(`${system} ${user}`), outputTokens), tenant, atMs });
     }
-    const step = engine.startStep(now, heal ? 1 : slowdown);
-    if (!step && due.length === 0) break;
-    now = step?.endAt ?? due[0].atMs / 1000;
-    engine.finishStep(now);
+    const work = engine.startStep(now);
+    if (!work && due.length === 0) break;
+    now = work ? now + stepSeconds(DEFAULT_COSTS, work) * (heal ? 1 : slowdown) : due[0].atMs / 1000 + 1e-9;
+    for (const { generated, cachedTokens, request } of engine.finishStep(now))
+      if (generated === 1) requests.push({ tenant: request.tenant, cachedTokens, ttftMs: 1000 * now - request.atMs });
   }
   return {
     requests,

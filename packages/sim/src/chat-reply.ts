@@ -1,5 +1,5 @@
+import type { Sequence } from '@tokenwait/core';
 import type { ChatRequest } from './chat-request.ts';
-import type { Progress } from './engine.ts';
 import { MODEL, replyToken } from './model.ts';
 
 const FINGERPRINT = { system_fingerprint: 'vllm-simulated' };
@@ -12,7 +12,7 @@ export interface Reply {
 }
 
 /** The server-sent events for one token. */
-export function streamEvents(reply: Reply, progress: Progress): string[] {
+export function streamEvents(reply: Reply, progress: Sequence): string[] {
   const { id, created, request } = reply;
   const event = (fields: object): string =>
     `data: ${JSON.stringify({ id, object: 'chat.completion.chunk', created, model: MODEL, ...fields })}\n\n`;
@@ -36,7 +36,7 @@ export function streamEvents(reply: Reply, progress: Progress): string[] {
   return [...events, 'data: [DONE]\n\n'];
 }
 
-export function wholeReply(reply: Reply, progress: Progress): object {
+export function wholeReply(reply: Reply, progress: Sequence): object {
   const { id, created, request } = reply;
   const content = Array.from({ length: progress.generated }, (_, index) => replyToken(index)).join('');
   return {
@@ -53,13 +53,13 @@ export function wholeReply(reply: Reply, progress: Progress): object {
   };
 }
 
-function totals({ request, timings }: Reply, progress: Progress): object {
+function totals({ request, timings }: Reply, progress: Sequence): object {
   const { generated, cachedTokens, queuedAt, scheduledAt, firstTokenAt, tokenAt } = progress;
   const prefillMs = 1000 * (firstTokenAt - scheduledAt);
   const decodeMs = 1000 * (tokenAt - firstTokenAt);
   const usage = {
-    prompt_tokens: request.tokens.length,
-    total_tokens: request.tokens.length + generated,
+    prompt_tokens: request.promptTokens,
+    total_tokens: request.promptTokens + generated,
     completion_tokens: generated,
     prompt_tokens_details: timings ? { cached_tokens: cachedTokens } : null,
   };

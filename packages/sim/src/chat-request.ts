@@ -1,7 +1,8 @@
+import type { Job } from '@tokenwait/core';
+import { jobOf } from './engine.ts';
 import { MODEL, REPLY, tokenize } from './model.ts';
-import type { Prompt } from './scheduler.ts';
 
-export interface ChatRequest extends Prompt {
+export interface ChatRequest extends Job {
   finishReason: 'stop' | 'length';
   stream: boolean;
   includeUsage: boolean;
@@ -43,9 +44,7 @@ export function parseChatRequest(text: string, maxModelLen: number): ChatRequest
     return { code: 400, message: `The maximum context length is ${maxModelLen} tokens. This request has ${asked}.` };
   }
   return {
-    tokens,
-    outputTokens,
-    cacheSalt: textOf(body.cache_salt),
+    ...jobOf(tokens, outputTokens, textOf(body.cache_salt)),
     finishReason: outputTokens === limit ? 'length' : 'stop',
     stream: body.stream === true,
     includeUsage: fieldsOf(body.stream_options).include_usage === true,

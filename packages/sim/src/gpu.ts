@@ -1,4 +1,9 @@
-import type { Step } from './engine.ts';
+export interface Step {
+  startAt: number;
+  endAt: number;
+  memorySeconds: number;
+  computeSeconds: number;
+}
 
 /** Utilization is an average over this long. */
 export const GPU_WINDOW_SECONDS = 1;

@@ -1,9 +1,9 @@
-import { BLOCK_TOKENS } from './kv-cache.ts';
+import type { Limits, SchedulerStats } from '@tokenwait/core';
+import { BLOCK_TOKENS } from './engine.ts';
 import { MODEL } from './model.ts';
-import type { Limits, Stats } from './scheduler.ts';
 
 /** The few of vLLM's Prometheus series that describe the scheduler. */
-export function metricsPage(stats: Stats, limits: Limits): string {
+export function metricsPage(stats: SchedulerStats, limits: Limits): string {
   const blocks = Math.floor(limits.kvTokens / BLOCK_TOKENS);
   const engine = `engine="0",model_name="${MODEL}"`;
   const config =

@@ -1,28 +1,36 @@
-import { DEFAULT_COSTS } from './cost.ts';
-import { Engine, type Step } from './engine.ts';
-import { GPU_WINDOW_SECONDS, gpuPage } from './gpu.ts';
-import type { Limits, Stats } from './scheduler.ts';
+import {
+  type Job,
+  type Limits,
+  memorySeconds,
+  Scheduler,
+  type SchedulerStats,
+  type Sequence,
+  stepSeconds,
+} from '@tokenwait/core';
+import { DEFAULT_COSTS } from './engine.ts';
+import { GPU_WINDOW_SECONDS, gpuPage, type Step } from './gpu.ts';
 
 const nowSeconds = (): number => performance.now() / 1000;
 
-/** Drives an `Engine` by the clock. */
+/** Drives the simulator by the clock. */
 export class RealTimeEngine {
   slowdown = 1;
   /** As of the last step's end: vLLM's gauges do not move during a step either. */
-  stats: Stats;
-  readonly #engine: Engine;
+  stats: SchedulerStats;
+  readonly #scheduler: Scheduler<Job & { onToken(sequence: Sequence): void }>;
   #recentSteps: Step[] = [];
   #timer: NodeJS.Timeout | undefined;
 
   constructor(limits: Limits) {
-    this.#engine = new Engine(limits, DEFAULT_COSTS);
-    this.stats = this.#engine.stats;
+    this.#scheduler = new Scheduler(limits);
+    this.stats = this.#scheduler.stats;
   }
 
-  submit(...request: Parameters<Engine['submit']>): () => void {
-    const abort = this.#engine.submit(...request);
+  /** Returns a function that aborts the request. It does nothing once the request has ended. */
+  submit(job: Job, onToken: (sequence: Sequence) => void): () => void {
+    const sequence = this.#scheduler.add({ ...job, onToken });
     if (!this.#timer) this.#step();
-    return abort;
+    return () => this.#scheduler.remove(sequence);
   }
 
   gpuPage(): string {
@@ -35,12 +43,16 @@ export class RealTimeEngine {
 
   #step(): void {
     this.#timer = undefined;
-    const step = this.#engine.startStep(nowSeconds(), this.slowdown);
-    if (!step) return;
+    const startAt = nowSeconds();
+    const work = this.#scheduler.startStep(startAt);
+    if (!work) return;
+    const [seconds, memory] = [stepSeconds(DEFAULT_COSTS, work), memorySeconds(DEFAULT_COSTS, work)];
+    const endAt = startAt + seconds * this.slowdown;
+    const step = { startAt, endAt, memorySeconds: memory, computeSeconds: seconds - memory };
     this.#recentSteps = [...this.#recentSteps.filter(({ endAt }) => endAt > step.startAt - GPU_WINDOW_SECONDS), step];
     const finish = (): void => {
-      this.#engine.finishStep(nowSeconds());
-      this.stats = this.#engine.stats;
+      for (const sequence of this.#scheduler.finishStep(nowSeconds())) sequence.request.onToken(sequence);
+      this.stats = this.#scheduler.stats;
       this.#step();
     };
     this.#timer = setTimeout(finish, 1000 * (step.endAt - step.startAt));

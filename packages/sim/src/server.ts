@@ -2,13 +2,13 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
+import type { Limits } from '@tokenwait/core';
 import { streamEvents, wholeReply } from './chat-reply.ts';
 import { parseChatRequest, type Refusal } from './chat-request.ts';
-import { BLOCK_TOKENS } from './kv-cache.ts';
+import { BLOCK_TOKENS, DEFAULT_LIMITS } from './engine.ts';
 import { metricsPage } from './metrics.ts';
 import { MODEL } from './model.ts';
 import { RealTimeEngine } from './real-time.ts';
-import { DEFAULT_LIMITS, type Limits } from './scheduler.ts';
 
 /** In tokens, as vLLM's `--max-model-len`. It is twice the demo's longest prompt. */
 const MAX_MODEL_LEN = 32_768;
@@ -45,6 +45,7 @@ export async function startEngine(options: EngineOptions = {}): Promise<Simulate
     slots: options.slots ?? DEFAULT_LIMITS.slots,
     kvTokens: options.kvTokens ?? DEFAULT_LIMITS.kvTokens,
     tokenBudget: options.tokenBudget ?? DEFAULT_LIMITS.tokenBudget,
+    blockTokens: BLOCK_TOKENS,
   };
   for (const [name, value] of Object.entries(limits)) {
     const least = name === 'kvTokens' ? BLOCK_TOKENS : 1;

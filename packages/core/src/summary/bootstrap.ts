@@ -1,3 +1,4 @@
+import { xorshift } from '../random.ts';
 import { type Sample, totalWeight } from './weighted.ts';
 
 /** What each resample says of the change, in ascending order. */
@@ -69,15 +70,4 @@ function resample(waits: readonly Sample[], random: () => number): Resampled {
     result.tenth[round] = logSum / (total / 10);
   }
   return result;
-}
-
-/** Always the same series, so that the same data get the same answer. */
-function xorshift(): () => number {
-  let state = 0x2545f491;
-  return () => {
-    state ^= state << 13;
-    state ^= state >>> 17;
-    state ^= state << 5;
-    return (state >>> 0) / 2 ** 32;
-  };
 }

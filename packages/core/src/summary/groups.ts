@@ -60,7 +60,7 @@ export function summarizeBy(rows: readonly RequestRow[], by: Grouping | readonly
     .sort((a, b) => (b.ttft.p99 ?? 0) - (a.ttft.p99 ?? 0));
 }
 
-function keyValue(row: RequestRow, key: Grouping): string | undefined {
+export function keyValue(row: RequestRow, key: Grouping): string | undefined {
   if (key !== 'prompt-length') return row[key] || undefined;
   const { inputTokens } = row;
   if (inputTokens === undefined) return undefined;

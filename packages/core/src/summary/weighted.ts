@@ -69,8 +69,12 @@ export function percentilesOf(rows: readonly RequestRow[], measure: Measure): Pe
     const value = measure(row);
     if (value !== undefined) all[count++] = value;
   }
-  const values = all.subarray(0, count).sort();
-  const at = (share: number): number | undefined => values[Math.ceil(share * count * (1 - 1e-12)) - 1];
+  return percentilesOfNumbers(all.subarray(0, count));
+}
+
+export function percentilesOfNumbers(numbers: ArrayLike<number>): Percentiles {
+  const values = Float64Array.from(numbers).sort();
+  const at = (share: number): number | undefined => values[Math.ceil(share * values.length * (1 - 1e-12)) - 1];
   return { p50: at(0.5), p90: at(0.9), p99: at(0.99), max: at(1) };
 }
 
