@@ -114,6 +114,11 @@ const REQUEST = {
     'Under speculative decoding: tokens for each step, as vLLM reported or as the chunks of a stream show.',
   ],
   'tokenwait.output_events': ['count', 'Events that held output. Not a token count.'],
+  'tokenwait.cut_tokens': ['count', 'About how many tokens a stream had got when it was cut. vLLM counts none for it.'],
+  'tokenwait.prompt.fingerprints': [
+    'string',
+    'Keyed hashes of prefixes of the prompt. They show that two prompts of one tenant, model and `cache_salt` begin alike.',
+  ],
   'tokenwait.client_stall': ['seconds', 'Time in which the client did not read, so the stream was paused.'],
   'tokenwait.prefix_cache.hit_ratio': ['share', "This request's cached share of its prompt."],
   'tokenwait.observed': [
@@ -170,6 +175,8 @@ const VERDICT = {
     'count',
     "Bytes into that message's text. The change is within a few hundred after.",
   ],
+  'tokenwait.preempted.tokens': ['count', 'On a preempted stream: about how many tokens vLLM computed again.'],
+  'tokenwait.preempted.seconds': ['seconds', "The engine's time for those."],
   'tokenwait.decode.cause': [
     'string',
     ['`none` where it met the target.', ...DECODE_CAUSES.map(({ name, meaning }) => `\`${name}\`: ${meaning}`)].join(

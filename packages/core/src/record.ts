@@ -18,6 +18,8 @@ export interface PromptReuse {
   servedAt?: number;
   /** The longest prefix that any replica served. */
   prefixAnywhere: number;
+  /** vLLM's count of its tokens, where it was the whole of the last prompt that had it, as in a growing history. */
+  tokensAnywhere?: number;
   /** The `serial` of the last prompt that had that prefix. */
   follows?: number;
   /** With data parallelism: the longest prefix that this request's own rank served, where that is known. */

@@ -4,6 +4,9 @@ import type { Stage } from './engine/occupancy.ts';
 import { PHASES, type PhaseName } from './phases.ts';
 import type { EngineTiming, Outcome, RequestId, RequestStart } from './record.ts';
 
+export const MISS_REASONS = ['changed', 'evicted', 'other_replica', 'restarted', 'unknown'] as const;
+export type MissReason = (typeof MISS_REASONS)[number];
+
 /** One request, as summaries and the page use it. Plain JSON; durations are seconds; unknown is absent. */
 export interface RequestRow extends RequestId {
   /** Milliseconds since the epoch. */
@@ -45,10 +48,18 @@ export interface RequestRow extends RequestId {
   holder?: { tenant?: string; share: number; description?: string; traceIds?: string[] };
   blocked?: { requests: number; seconds: number };
   missReason?: string;
+  /** Prompt tokens that had been served before and were computed again, by the reason. */
+  recomputed?: Partial<Record<MissReason, number>>;
+  /** What was computed again after preemption. */
+  preempted?: { tokens: number; seconds: number };
+  /** `parseFingerprints` reads them. */
+  fingerprints?: string;
   decode?: { cause: DecodeCause; evidence?: string; remedy?: string; blocker?: RequestId };
   inputTokens?: number;
   cachedTokens?: number;
   outputTokens?: number;
+  /** An estimate in place of `outputTokens`, for a stream that was cut. */
+  cutTokens?: number;
   itl?: number;
   acceptanceLength?: number;
   running?: number;
@@ -70,6 +81,9 @@ export function rowOf(
   const [victims, harm] = [attributes['tokenwait.blocked.requests'], attributes['tokenwait.blocked.seconds']];
   const heldShare = attributes['tokenwait.holder.share'];
   const decodeCause = attributes['tokenwait.decode.cause'] as DecodeCause | undefined;
+  const missReason = attributes['tokenwait.prefix_cache.miss_reason'];
+  const missed = attributes['tokenwait.prefix_cache.missed_tokens'];
+  const repeated = attributes['tokenwait.preempted.tokens'];
   const row: RequestRow = {
     traceId: span.traceId,
     spanId: span.spanId,
@@ -113,7 +127,10 @@ export function rowOf(
             traceIds: attributes['tokenwait.holder.trace_ids'],
           },
     blocked: victims === undefined || harm === undefined ? undefined : { requests: victims, seconds: harm },
-    missReason: attributes['tokenwait.prefix_cache.miss_reason'],
+    missReason,
+    recomputed: missed ? { [MISS_REASONS.find((reason) => reason === missReason) ?? 'unknown']: missed } : undefined,
+    preempted: repeated ? { tokens: repeated, seconds: attributes['tokenwait.preempted.seconds'] ?? 0 } : undefined,
+    fingerprints: attributes['tokenwait.prompt.fingerprints'],
     decode: decodeCause && {
       cause: decodeCause,
       evidence: attributes['tokenwait.decode.evidence'],
@@ -123,6 +140,7 @@ export function rowOf(
     inputTokens: attributes['gen_ai.usage.input_tokens'],
     cachedTokens: attributes['gen_ai.usage.cache_read.input_tokens'],
     outputTokens: attributes['gen_ai.usage.output_tokens'],
+    cutTokens: attributes['tokenwait.cut_tokens'],
     itl: attributes['tokenwait.itl.mean'],
     acceptanceLength: attributes['tokenwait.speculation.acceptance_length'],
     running: attributes['tokenwait.scheduler.running'],

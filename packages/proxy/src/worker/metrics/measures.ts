@@ -36,7 +36,7 @@ export function measureEnd(record: RequestRecord, attributes: SpanAttributes, pu
   const byModel = { replica, gen_ai_request_model: model };
   put('tokenwait_input_tokens_total', byModel, record.inputTokens);
   put('tokenwait_cached_tokens_total', byModel, record.cachedTokens);
-  put('tokenwait_output_tokens_total', byModel, record.outputTokens);
+  put('tokenwait_output_tokens_total', byModel, attributes['tokenwait.cut_tokens'] ?? record.outputTokens);
 }
 
 /** What needs both the end and the time of the first token. A stream's TTFT was counted when that token came. */

@@ -64,7 +64,11 @@ export const METRICS = {
   tokenwait_requests_total: ['counter', ['replica', 'outcome'], 'Inference requests that have ended.'],
   tokenwait_input_tokens_total: ['counter', BY_MODEL, 'Prompt tokens, cached ones included.'],
   tokenwait_cached_tokens_total: ['counter', BY_MODEL, 'Prompt tokens from the prefix cache, where vLLM reports them.'],
-  tokenwait_output_tokens_total: ['counter', BY_MODEL, 'Generated tokens, reasoning included.'],
+  tokenwait_output_tokens_total: [
+    'counter',
+    BY_MODEL,
+    'Generated tokens, reasoning included. Those of a stream that was cut are estimated from its events.',
+  ],
   tokenwait_requests_in_flight: ['gauge', [], 'Requests open now, on any route.'],
   tokenwait_oldest_waiting_seconds: ['gauge', ['replica'], 'Age of the oldest stream with no token yet, or 0.'],
   tokenwait_engine_stuck_seconds: ['gauge', ['replica'], 'How long the engine has been stuck, or 0.'],
