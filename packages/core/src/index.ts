@@ -5,6 +5,14 @@ export { isDuration, readEngineSpan, timingOfEngineSpan } from './engine-spans.t
 export type { WaitingRequest } from './engine-tracker.ts';
 export { EVENTS_VERSION, type TrackerEvent } from './events.ts';
 export { childId, expandEngineSpan } from './expand.ts';
+export {
+  FINGERPRINT_BYTES,
+  type Fingerprints,
+  fingerprintOffsets,
+  formatFingerprints,
+  MAX_HASHED_BYTES,
+  parseFingerprints,
+} from './fingerprints.ts';
 export { type ByteRange, type JsonKind, JsonScanner } from './json-scanner.ts';
 export { joinLegs, legsOf } from './legs/pair.ts';
 export { placedPhases, placeWords } from './legs/placed-phases.ts';

@@ -10,6 +10,10 @@ export interface PipelineOptions extends QueueOptions, Omit<TrackerSettings, 're
   sampleRate?: number;
   /** Which requests get a span for each phase: by default `all`. With `notable`, those that sampling would always keep. */
   phaseSpans?: 'all' | 'notable';
+  /** Whether request spans get `tokenwait.prompt.fingerprints`. By default they do. */
+  fingerprints?: boolean;
+  /** The secret that makes the fingerprints of several processes comparable. By default `TOKENWAIT_FLEET_KEY`. */
+  fleetKey?: string;
   /** For every request, sampled or not, once its verdict is known. */
   onRequest?(request: Finished): void;
   onNotice?(notice: Notice): void;

@@ -3,6 +3,7 @@ import { EVENTS_VERSION, Tracker, type TrackerSettings, type WaitingRequest } fr
 import type { SourceStatus } from '@tokenwait/signals';
 import { Guard, type WireMessage } from '@tokenwait/wire';
 import { PrefixIndex } from './decode/prefix-index.ts';
+import { PromptKey } from './decode/prompt-key.ts';
 import { type DecodeContext, RequestDecoder } from './decode/request-decoder.ts';
 import type { PipelineEvent } from './events.ts';
 import type { Counts, PipelineOptions } from './options.ts';
@@ -46,7 +47,8 @@ export class Pipeline {
 
   constructor(options: PipelineOptions, host: Host) {
     const { guard } = this;
-    const { exporters, onRequest, onNotice, onStatus: _, ...given } = options;
+    const { exporters, onRequest, onNotice, onStatus: _, fingerprints = true, fleetKey, ...given } = options;
+    const key = new PromptKey(fleetKey || process.env.TOKENWAIT_FLEET_KEY?.trim() || undefined);
     const settings: TrackerSettings = { ...given, reportsPerTick: host.reportsPerTick };
     this.#options = options;
     this.#host = host;
@@ -58,7 +60,8 @@ export class Pipeline {
       emit: (event) => this.apply(event),
       replicaNamed: (name) => this.replicas.all.find((replica) => replica.name === name),
       afterSending: (work) => host.afterSending(() => guard.run(work)),
-      prefixes: new PrefixIndex(),
+      prefixes: new PrefixIndex(key),
+      fingerprintKey: fingerprints ? key : undefined,
     };
     this.#tracker = new Tracker(settings, {
       onReport: (key, report) => guard.run(() => this.#spans.reported(key, report)),

@@ -1,4 +1,5 @@
 import type { EngineConfig, GpuSelector } from '@tokenwait/signals';
+import { TokenCounter } from './decode/token-counter.ts';
 
 export interface ReplicaOptions {
   /** By default its host and port. */
@@ -27,6 +28,8 @@ export class Replica {
   ranks = 0;
   /** @internal */
   config: EngineConfig = {};
+  /** @internal */
+  readonly outputTokens = new TokenCounter();
   readonly #models = new Set<string>();
   /** The base model's other `--served-model-name`s. */
   readonly #aliases = new Set<string>();

@@ -1,17 +1,13 @@
 import { createHash } from 'node:crypto';
 import { JsonBody } from '@tokenwait/wire';
 import fc from 'fast-check';
-import { expect, test, vi } from 'vitest';
+import { expect, test } from 'vitest';
 import { type Chunks, PrefixIndex } from './prefix-index.ts';
+import { PromptKey } from './prompt-key.ts';
 import { promptTextOf } from './prompt-text.ts';
 
-// The key is random for each index. Fixing it makes the cuts, and the rare clash of two slots, repeat.
-vi.mock('node:crypto', async (original) => {
-  const crypto = await original<typeof import('node:crypto')>();
-  const fixed = (outputLength: number): Buffer => crypto.createHash('shake256', { outputLength }).digest();
-  return { ...crypto, randomBytes: fixed, randomFillSync: () => new Int32Array(Uint8Array.from(fixed(1024)).buffer) };
-});
-
+// A fixed key makes the cuts, and the rare clash of two slots, repeat.
+const KEY = new PromptKey('test');
 const RUNS = { seed: 1, numRuns: 20 };
 const MAX_CHUNK = 2048;
 
@@ -23,11 +19,11 @@ const prose = (seed: number, bytes: number): string =>
 function chunksOf(index: PrefixIndex, contents: string[], scope = ''): Chunks {
   const [body, bytes] = [new JsonBody(), JSON.stringify({ messages: contents.map((content) => ({ content })) })];
   for (let at = 0; at < bytes.length; at += 1000) body.push(Buffer.from(bytes.slice(at, at + 1000)));
-  return index.chunk(body, promptTextOf(body), scope);
+  return index.chunk(body, promptTextOf(body), scope).chunks;
 }
 
 function served(contents: string[], replica = 0): PrefixIndex {
-  const index = new PrefixIndex();
+  const index = new PrefixIndex(KEY);
   index.remember(chunksOf(index, contents), replica, 7);
   return index;
 }

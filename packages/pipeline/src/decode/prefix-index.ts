@@ -1,6 +1,6 @@
-import { createHmac, randomBytes, randomFillSync } from 'node:crypto';
-import type { PromptReuse } from '@tokenwait/core';
+import { fingerprintOffsets, MAX_HASHED_BYTES, type PromptReuse } from '@tokenwait/core';
 import type { JsonBody } from '@tokenwait/wire';
+import type { PromptKey } from './prompt-key.ts';
 import type { PromptText } from './prompt-text.ts';
 
 /**
@@ -27,21 +27,17 @@ const MIN_CHUNK_BYTES = 64;
 const MAX_CHUNK_BYTES = 2048;
 /** A cut falls where the top 8 bits of the rolling hash are zero, so at one byte in 256. */
 const CUT_SHIFT = 32 - 8;
-/** About 250,000 tokens, and a few milliseconds of hashing, which in the library is on the application's thread. */
-const MAX_HASHED_BYTES = 1024 * 1024;
 /** Enough for about 300 MB of prompts. */
 const SLOTS = 1 << 20;
 
 /**
- * Remembers which prompts were served, in 18 MiB at most and without their text. A new hash overwrites an old one's slot.
- * The key is random for each index, and no hash leaves it.
+ * Remembers which prompts were served, in 22 MiB at most and without their text. A new hash overwrites an old one's slot.
  *
  * It uses content-defined chunking, with a Gear rolling hash: the bytes themselves say where a chunk ends, so an edit
  * moves no cut after it. That tells a prompt whose start has changed, and whose rest has been served, from a new one.
  */
 export class PrefixIndex {
-  readonly #key = randomBytes(32);
-  readonly #table = randomFillSync(new Int32Array(256));
+  readonly #key: PromptKey;
   /** Short tags will do, since a false match here counts one chunk as seen, and no more. */
   readonly #contents = new Int16Array(SLOTS);
   readonly #prefixes = new Int32Array(SLOTS);
@@ -51,12 +47,23 @@ export class PrefixIndex {
   readonly #servedAt = new Float32Array(SLOTS);
   /** For each prefix, the serial number of the last prompt that had it. A prompt gets its number as it is looked up. */
   readonly #lastSerials = new Int32Array(SLOTS);
+  /** For each prefix that was the whole of the last prompt that had it, vLLM's count of that prompt's tokens. */
+  readonly #tokens = new Int32Array(SLOTS);
   readonly #serials = new WeakMap<Chunks, number>();
   #serial = 0;
 
-  /** Prompts with different `scope` share no hash. */
-  chunk(body: JsonBody, { strings }: PromptText, scope: string): Chunks {
-    const seed = createHmac('sha256', this.#key).update(scope).digest();
+  constructor(key: PromptKey) {
+    this.#key = key;
+  }
+
+  /**
+   * Prompts with different `scope` share no hash. `states` has the state of the hash at each of the prompt's
+   * `fingerprintOffsets`, so that fingerprints need no second pass over the text.
+   */
+  chunk(body: JsonBody, { strings, bytes }: PromptText, scope: string): { chunks: Chunks; states: number[] } {
+    const seed = this.#key.seedOf(scope);
+    const offsets = fingerprintOffsets(bytes).reverse();
+    const states: number[] = [];
     const [seedA, seedB] = [seed.readInt32LE(0), seed.readInt32LE(4)];
     const chunks: number[] = [];
     const open: OpenChunk = { a: seedA, b: seedB, gear: 0, bytes: 0 };
@@ -65,11 +72,15 @@ export class PrefixIndex {
     for (const [index, { start, end, message }] of strings.entries()) {
       const text = Buffer.concat(body.slice(start, Math.min(end, start + budget)));
       const endsMessage = strings[index + 1]?.message !== message;
+      const before = MAX_HASHED_BYTES - budget;
       budget -= text.length;
       for (let at = 0; at < text.length; ) {
-        at = hashToCut(open, this.#table, text, at, text.length);
+        const fingerprintAt = (offsets.at(-1) ?? Number.POSITIVE_INFINITY) - before;
+        at = hashToCut(open, this.#key.gearTable, text, at, Math.min(text.length, fingerprintAt));
         const { gear, bytes } = open;
-        if (!isCut(gear, bytes) && !(endsMessage && at === end - start)) break;
+        if (at === fingerprintAt)
+          states.push(mix(prefixSlot, open.a), mix(prefixTag, open.b), gear, offsets.pop() as number);
+        if (!isCut(gear, bytes) && !(endsMessage && at === end - start)) continue;
         const [a, b] = [mix(open.a, gear), mix(open.b, gear)];
         prefixSlot = mix(prefixSlot, a);
         prefixTag = mix(prefixTag, b);
@@ -82,7 +93,7 @@ export class PrefixIndex {
       if (budget === 0) break;
       if (endsMessage) offset = 0;
     }
-    return new Int32Array(chunks);
+    return { chunks: new Int32Array(chunks), states };
   }
 
   lookUp(chunks: Chunks, replica: number): PromptReuse {
@@ -98,6 +109,7 @@ export class PrefixIndex {
         // A match vouches for all before it, even where those slots have been overwritten.
         reuse.seen = reuse.prefixAnywhere = bytes;
         reuse.partsAt = undefined;
+        reuse.tokensAnywhere = this.#tokens[slot] || undefined;
         reuse.follows = this.#lastSerials[slot] || undefined;
         if (this.#servedBy(slot) & (1 << replica)) [reuse.prefixHere, reuse.servedAt] = [bytes, this.#servedAt[slot]];
         continue;
@@ -108,7 +120,8 @@ export class PrefixIndex {
     return reuse;
   }
 
-  remember(chunks: Chunks, replica: number, servedAt: number): void {
+  /** Returns the last chunk, for `counted`. */
+  remember(chunks: Chunks, replica: number, servedAt: number): Chunks {
     const serial = this.#serials.get(chunks) ?? 0;
     for (let at = 0; at < chunks.length; at += FIELDS) {
       const slot = slotOf(chunks, at + PREFIX);
@@ -118,8 +131,16 @@ export class PrefixIndex {
       this.#prefixes[slot] = tag;
       this.#servedAt[slot] = servedAt;
       this.#lastSerials[slot] = serial;
+      this.#tokens[slot] = 0;
       this.#contents[slotOf(chunks, at + CONTENT)] = tagOf(chunks, at + CONTENT) >> 16;
     }
+    return chunks.slice(-FIELDS);
+  }
+
+  /** vLLM counts a prompt's tokens only at the end of its reply. */
+  counted(lastChunk: Chunks, tokens: number): void {
+    const slot = slotOf(lastChunk, PREFIX);
+    if (this.#prefixes[slot] === tagOf(lastChunk, PREFIX)) this.#tokens[slot] = tokens;
   }
 
   #servedBy(slot: number): number {

@@ -1,4 +1,13 @@
-import { keyOf, known, type RequestRecord, type RequestStart, recordOf, type SpanAttributes } from '@tokenwait/core';
+import {
+  formatFingerprints,
+  keyOf,
+  known,
+  MAX_HASHED_BYTES,
+  type RequestRecord,
+  type RequestStart,
+  recordOf,
+  type SpanAttributes,
+} from '@tokenwait/core';
 import {
   asCount,
   asName,
@@ -14,6 +23,7 @@ import { describeReply, withReply } from './describe-reply.ts';
 import { grammarOf } from './grammar.ts';
 import { outcomeOf } from './outcome.ts';
 import type { Chunks, PrefixIndex } from './prefix-index.ts';
+import type { PromptKey } from './prompt-key.ts';
 import { countPrompts, promptTextOf } from './prompt-text.ts';
 import { ReplyReader } from './reply-reader.ts';
 import { describeBody, legOf, namesBothEngines } from './request-body.ts';
@@ -24,6 +34,8 @@ export interface DecodeContext {
   /** Runs `work` once the request's bytes have left, so that hashing its prompt does not delay them. */
   afterSending(work: () => void): void;
   prefixes: PrefixIndex;
+  /** Absent where spans are to have no fingerprints. */
+  fingerprintKey?: PromptKey;
 }
 
 type Message<Type> = Extract<WireMessage, { type: Type }>;
@@ -40,6 +52,7 @@ export class RequestDecoder {
   #body: JsonBody | undefined;
   /** The prompt's hashes, until the engine has computed it. The retry of an abandoned request misses no cache. */
   #chunks: Chunks | undefined;
+  #lastChunk: Chunks | undefined;
   #replica: Replica | undefined;
   /** By the client. */
   #namedRank: number | undefined;
@@ -131,23 +144,43 @@ export class RequestDecoder {
     this.#body = undefined;
     if (!body || !replica) return;
     const promptText = promptTextOf(body);
-    const { prefixes } = this.#context;
+    const { prefixes, fingerprintKey } = this.#context;
     // vLLM shares no KV blocks between salts. To it, a null salt is no salt.
     const salt = body.fields.get('cache_salt');
     const scope = JSON.stringify([request.tenant, request.model, salt ? body.text(salt) : 'null']);
-    this.#chunks = prefixes.chunk(body, promptText, scope);
+    const { chunks, states } = prefixes.chunk(body, promptText, scope);
+    const reuse = prefixes.lookUp(chunks, replica.index);
+    this.#chunks = chunks;
     request.prompt = {
       bytes: promptText.bytes,
       opaque: promptText.opaque || this.#prompts > 1 || undefined,
       maxTokens: asCount(body.get('truncate_prompt_tokens')),
-      reuse: prefixes.lookUp(this.#chunks, replica.index),
+      reuse,
     };
     this.#context.emit({ type: 'prompt', key: this.key, prompt: request.prompt });
+    // Bytes do not say which tokens a prefix has, where there are media or the server cuts the prompt.
+    if (!fingerprintKey || states.length === 0 || request.prompt.opaque || request.prompt.maxTokens) return;
+    this.#attributes['tokenwait.prompt.fingerprints'] = formatFingerprints({
+      keyId: fingerprintKey.id,
+      promptBytes: promptText.bytes,
+      knownBytes: reuse.prefixAnywhere,
+      hashes: fingerprintKey.fingerprint(states),
+    });
   }
 
   #rememberPrompt(at: number): void {
-    if (this.#chunks && this.#replica) this.#context.prefixes.remember(this.#chunks, this.#replica.index, at);
+    if (this.#chunks && this.#replica)
+      this.#lastChunk = this.#context.prefixes.remember(this.#chunks, this.#replica.index, at);
     this.#chunks = undefined;
+  }
+
+  /** Learns from vLLM's token counts, or stands in for those that a cut stream never got. */
+  #countTokens(record: RequestRecord, { outputEvents }: ReplyReader, { outputTokens: counter }: Replica): void {
+    const { prompt, inputTokens, outputTokens = 0, outcome } = record;
+    if (this.#lastChunk && inputTokens && prompt && !prompt.opaque && prompt.bytes < MAX_HASHED_BYTES)
+      this.#context.prefixes.counted(this.#lastChunk, inputTokens);
+    if (outcome === 'ok') counter.learn(outputEvents, outputTokens);
+    else if (outputTokens < outputEvents) this.#attributes['tokenwait.cut_tokens'] = counter.tokensIn(outputEvents);
   }
 
   #responseHead({ at, status, streamed }: Message<'response_head'>): void {
@@ -207,6 +240,7 @@ export class RequestDecoder {
     if (namesBothEngines(reply?.id) && !namesBothEngines(attributes['tokenwait.request_id'])) request.leg ??= 'both';
     const bare = recordOf(request, { model: served, endedAt, outcome, lags });
     const record = reply ? withReply(bare, reply) : bare;
+    if (reply && replica) this.#countTokens(record, reply, replica);
     this.#context.emit({ type: 'ended', key: this.key, record, description: { name, failed, attributes } });
   }
 }
