@@ -20,7 +20,6 @@ class DenseRankWorker(RigWorker):
     def init_device(self) -> None:
         # vLLM resets `data_parallel_rank` to 0 on a dense model's ranks. The index keeps its value.
         self._rank: int = self.parallel_config.data_parallel_index
-        log.tags["rank"] = self._rank
         if self._rank != LAST_RANK:  # the GPU readings, and so a slowdown, are the last rank's
             os.environ["RIG_GPU_PORT"] = "0"
         super().init_device()
