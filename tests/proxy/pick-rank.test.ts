@@ -23,13 +23,14 @@ async function withRanks(ranks: number[], pickRank: boolean) {
 }
 
 test('--pick-rank names the rank with the fewest open requests, keeps a client’s own choice, and spans say which', async () => {
-  const { proxy, open } = await withRanks([0, 1], true);
+  const { proxy, open } = await withRanks([4, 5], true);
   const requests = [await open({ [HEADER]: '0' }), await open({ [HEADER]: '0' }), await open(), await open()];
   await Promise.all([requests[0].end(), requests[1].end()]);
   requests.push(await open(), await open());
   await Promise.all(requests.slice(2).map(({ end }) => end()));
   expect(requests.map(({ rank }) => rank)).toEqual(['0', '0', '1', '1', '0', '0']);
-  expect((await proxy.traces()).map(({ attributes }) => attributes['tokenwait.engine'])).toEqual([0, 0, 1, 1, 0, 0]);
+  // The header counts the ranks behind one port, and spans have vLLM's own numbers.
+  expect((await proxy.traces()).map(({ attributes }) => attributes['tokenwait.engine'])).toEqual([4, 4, 5, 5, 4, 4]);
 });
 
 test.each([

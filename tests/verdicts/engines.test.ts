@@ -18,7 +18,8 @@ describe('with data parallelism', () => {
   const rankOf = (rank, calls, named) => {
     const ownCalls = calls.map((call, index) => ({ name: `${rank}.${index}`, ...call }));
     const run = simulate(card, ownCalls);
-    for (const [, { sample }] of run.timed) if (sample) Object.assign(sample, { rank, engines: 2 });
+    for (const [, { sample }] of run.timed)
+      if (sample) Object.assign(sample, { rank, engines: 2 }, named || { running: 8 });
     return amend(run, (request) => named && Object.assign(request, { rank }));
   };
   const bystander = { ...victim, name: 'bystander' };
@@ -38,7 +39,7 @@ describe('with data parallelism', () => {
     expect(spans.get('bystander')).toMatchObject({ 'tokenwait.engine': 1, [CAUSE]: 'none' });
   });
 
-  test('one that does not keeps its phases, gets the summed gauges, and names no blocker', () => {
+  test('one whose rank nothing shows keeps its phases, gets the summed gauges, and names no blocker', () => {
     const { spans, notices } = twoRanks(false);
     const span = spans.get('victim');
     expect(notices[0].kind).toBe('several_engines');

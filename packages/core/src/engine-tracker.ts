@@ -86,6 +86,11 @@ export class EngineTracker {
     if (entry?.request) this.model.requests.withdraw(entry.request, at);
   }
 
+  setRank(key: string, rank: number): void {
+    const request = this.#entries.get(key)?.request;
+    if (request) this.model.requests.setRank(request, rank);
+  }
+
   apply(event: RequestEvent): void {
     const entry = this.#entries.get(event.key);
     const request = entry?.request;
@@ -225,7 +230,7 @@ export class EngineTracker {
     const verdict = (!this.model.remembers(waitOf(entry).from) && earlyVerdict) || this.#verdictOn(entry, measured);
     this.#learnCost(entry, verdict);
     const record = verdict?.estimate && !measured.timing ? { ...measured, timing: verdict.estimate } : measured;
-    const samples = { scheduler: this.model.gauges.samples, gpu: this.model.gpu };
+    const samples = { scheduler: this.model.queueOf(record.rank).gauges.samples, gpu: this.model.gpu };
     this.#context.onReport(key, {
       record,
       slow: verdict && verdict.cause !== 'none',

@@ -1,8 +1,13 @@
-// The engines behind one upstream. With data parallelism there is one for each rank that requests name. Requests that
-// name no rank share one more model, which is fed the sum of all ranks' gauges and so knows that it is several engines.
+// The engines behind one upstream. Mostly that is one. With data parallelism, `Ranks` has the engines of the ranks, and
+// this one is fed the sum of their gauges, from which it knows that it is several.
 import { type EngineAlert, EngineModel } from './engine/engine-model.ts';
 import { type EngineSpanAlert, EngineSpanWatch } from './engine-spans.ts';
-import { type EngineContext, EngineTracker } from './engine-tracker.ts';
+import { type EngineContext, EngineTracker, type WaitingRequest } from './engine-tracker.ts';
+import type { RequestEvent } from './events.ts';
+import type { RowQuery } from './provisional.ts';
+import { Ranks } from './ranks/ranks.ts';
+import { keyOf, type RequestStart } from './record.ts';
+import type { RequestRow } from './row.ts';
 import { type GpuSample, type SchedulerSample, sumOverEngines } from './samples.ts';
 import { Series } from './series.ts';
 
@@ -13,8 +18,6 @@ interface ReplicaContext extends Omit<EngineContext, 'engineSpans'> {
   onAlert(alert: ReplicaAlert): void;
 }
 
-/** A client chooses the rank that it names, so the number of models needs a bound. Higher ranks count as unknown. */
-const MAX_RANKS = 256;
 /** A quarter of an hour, at one reading a second. */
 const MAX_GPU_SAMPLES = 1024;
 
@@ -23,67 +26,120 @@ export class Replica {
   readonly engineSpans: EngineSpanWatch;
   readonly #name: string;
   readonly #context: ReplicaContext;
-  readonly #unranked: EngineTracker;
-  readonly #byRank = new Map<number, EngineTracker>();
+  readonly #server: EngineTracker;
+  #ranks: Ranks | undefined;
   /** The samples so far of the newest scrape, which has one for each engine. */
   #scrape: SchedulerSample[] = [];
   #gapAt = Number.NEGATIVE_INFINITY;
+  /** When a request was last sent before any rank was known, which no rank's engine has therefore seen. */
+  #unrankedAt = Number.NEGATIVE_INFINITY;
 
   constructor(name: string, context: ReplicaContext) {
     this.#name = name;
     this.#context = context;
     this.engineSpans = new EngineSpanWatch(context.onAlert);
-    this.#unranked = this.#newEngine(name);
+    this.#server = this.#newEngine(name);
   }
 
   get engines(): EngineTracker[] {
-    return [this.#unranked, ...this.#byRank.values()];
+    return [this.#server, ...(this.#ranks?.engines ?? [])];
   }
 
-  /** The engine for a request that is sent `at`. */
-  engineFor(rank: number | undefined, at: number): EngineTracker {
-    const oneEngine = this.#scrape[0] && (this.#scrape[0].engines ?? 1) === 1;
-    if (rank === undefined || oneEngine || !Number.isInteger(rank) || rank < 0 || rank >= MAX_RANKS) {
-      // It may go to any rank, and that rank's model will not see it.
-      this.#gapAt = at;
-      for (const { model } of this.#byRank.values()) model.gauges.gap(at);
-      return this.#unranked;
-    }
-    const engine = this.#byRank.get(rank) ?? this.#newEngine(`${this.#name}, rank ${rank}`);
-    this.#byRank.set(rank, engine);
-    return engine;
+  sent(key: string, start: RequestStart, at: number): void {
+    // Until a scrape shows otherwise, a request that names a rank is believed.
+    if (start.rank !== undefined && this.#scrape.length === 0) this.#ranks ??= this.#newRanks();
+    if (!this.#ranks) this.#unrankedAt = at;
+    (this.#ranks ?? this.#server).sent(key, start, at);
   }
 
-  /** For a request that was never sent. */
-  get anyEngine(): EngineTracker {
-    return this.#unranked;
+  apply(event: RequestEvent): void {
+    (this.#ranks ?? this.#server).apply(event);
+  }
+
+  /** Drops a request without a report. */
+  forget(key: string, at: number): void {
+    (this.#ranks ?? this.#server).forget(key, at);
+  }
+
+  sample(sample: SchedulerSample): void {
+    const { at, engines = 1 } = sample;
+    if (this.#scrape[0]?.at !== at || this.#scrape.length >= engines) this.#scrape = [];
+    if (this.#scrape.push(sample) < engines) return;
+    if (engines > 1) this.#ranks ??= this.#newRanks();
+    this.#server.model.sample(sumOverEngines(this.#scrape));
+    this.#ranks?.scraped(this.#scrape);
   }
 
   gap(at: number): void {
     this.#gapAt = at;
-    for (const { model } of this.engines) model.gauges.gap(at);
+    this.#forEach(at, ({ model }) => model.gauges.gap(at));
   }
 
-  sample(sample: SchedulerSample): void {
-    const { at, rank, engines = 1 } = sample;
-    if (this.#scrape[0]?.at !== at || this.#scrape.length >= engines) this.#scrape = [];
-    if (rank !== undefined) this.#byRank.get(rank)?.model.sample(sample);
-    if (this.#scrape.push(sample) === engines) this.#unranked.model.sample(sumOverEngines(this.#scrape));
+  unresponsive(at: number): void {
+    this.#forEach(at, ({ model }) => model.unresponsive());
+  }
+
+  /** Returns whether more reports are ready than `budget`. */
+  tick(at: number, stuckAfterSeconds: number, budget: number): boolean {
+    let behind = false;
+    this.#forEach(at, (engine) => {
+      engine.model.tick(at, stuckAfterSeconds);
+      if (engine.tick(at, budget)) behind = true;
+    });
+    return behind;
+  }
+
+  flush(): void {
+    this.#server.flush();
+    this.#ranks?.flush();
+  }
+
+  waiting(now: number, limit: number): WaitingRequest[] {
+    return this.engines.flatMap((engine) =>
+      engine.waiting(now, limit).filter((request) => this.#ranks?.speaksFor(engine, keyOf(request), true) ?? true),
+    );
+  }
+
+  provisionalRows(query: RowQuery): RequestRow[] {
+    return this.engines.flatMap((engine) =>
+      engine
+        .provisionalRows(query)
+        .filter((row) => this.#ranks?.speaksFor(engine, keyOf(row), row.stage === 'waiting') ?? true),
+    );
+  }
+
+  #forEach(at: number, work: (engine: EngineTracker) => void): void {
+    work(this.#server);
+    this.#ranks?.forEach(at, work);
+  }
+
+  #newRanks(): Ranks {
+    return new Ranks({
+      server: this.#server,
+      newEngine: (rank) => this.#newEngine(rank === undefined ? this.#name : `${this.#name}, rank ${rank}`),
+      onReport: (key, report) => {
+        const { rank, generates, outcome, startedAt } = report.record;
+        const unranked = rank === undefined && generates && outcome === 'ok';
+        if (unranked && this.#scrape.length > 1 && startedAt > this.#unrankedAt)
+          this.#context.onAlert({ kind: 'several_engines' });
+        this.#context.onReport(key, report);
+      },
+    });
   }
 
   #newEngine(name: string): EngineTracker {
     const { receivesEngineSpans, targetsOf, onReport, onSlow, onAlert } = this.#context;
-    const model: EngineModel = new EngineModel(name, this.gpu, (alert) => {
-      // Several engines are no obstacle while every request names its rank.
-      const { streams, unstreamed } = model.requests;
-      if (alert.kind !== 'several_engines' || streams.size + unstreamed.size > 0) onAlert(alert);
+    const model = new EngineModel(name, this.gpu, (alert) => {
+      // Several engines are no obstacle while the ranks of their requests can be found.
+      if (alert.kind !== 'several_engines' && this.engines.includes(engine)) onAlert(alert);
     });
-    model.gauges.gap(this.#gapAt);
-    return new EngineTracker(model, {
+    model.gauges.gap(Math.max(this.#gapAt, this.#unrankedAt));
+    const engine: EngineTracker = new EngineTracker(model, {
       engineSpans: receivesEngineSpans ? this.engineSpans : undefined,
       targetsOf,
-      onReport,
-      onSlow,
+      onReport: (key, report) => (this.#ranks ? this.#ranks.reported(engine, key, report) : onReport(key, report)),
+      onSlow: onSlow && ((key, ...rest) => (this.#ranks?.callsSlow(engine, key) ?? true) && onSlow(key, ...rest)),
     });
+    return engine;
   }
 }

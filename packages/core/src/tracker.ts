@@ -1,12 +1,14 @@
 // Folds events into one report for each request, by routing each event to its engine. Its only inputs are its settings
 // and the events: it has no clock, and time passes with `tick` events.
-import type { EngineTracker, WaitingRequest } from './engine-tracker.ts';
+import type { WaitingRequest } from './engine-tracker.ts';
 import type { RequestEvent, TrackerEvent } from './events.ts';
 import { highest } from './numbers.ts';
 import type { OnSlow, RowQuery } from './provisional.ts';
+import { RankPorts } from './ranks/ports.ts';
 import { Replica, type ReplicaAlert } from './replica.ts';
 import type { Report } from './report.ts';
 import type { RequestRow } from './row.ts';
+import type { SchedulerSample } from './samples.ts';
 import { type TargetRules, type TargetSettings, type TargetSubject, targetFor, targetRulesOf } from './targets.ts';
 import type { Targets } from './verdict/verdict.ts';
 
@@ -37,7 +39,8 @@ export class Tracker {
   readonly #listener: Listener;
   readonly #replicas = new Map<string, Replica>();
   /** Where each request is, from its sending to its report. */
-  readonly #places = new Map<string, { replica: Replica; engine: EngineTracker }>();
+  readonly #places = new Map<string, Replica>();
+  readonly #ports = new RankPorts();
   #gapAt = Number.NEGATIVE_INFINITY;
   #ticks = 0;
   #behind = false;
@@ -50,24 +53,24 @@ export class Tracker {
 
   apply(event: TrackerEvent): void {
     if (event.type === 'tick') this.#tick(event.at);
-    else if (event.type === 'flush') for (const engine of this.#engines()) engine.flush();
+    else if (event.type === 'flush') for (const replica of this.#replicas.values()) replica.flush();
     else if (event.type === 'gap') this.#gap(event.at);
-    else if (event.type === 'scheduler') this.#replica(event.replica).sample(event.sample);
-    else if (event.type === 'unresponsive')
-      for (const { model } of this.#replica(event.replica).engines) model.unresponsive();
+    else if (event.type === 'scheduler') this.#sample(event.replica, event.sample);
+    else if (event.type === 'unresponsive') this.#replica(event.replica).unresponsive(event.at);
     else if (event.type === 'gpu') this.#replica(event.replica).gpu.add(event.sample);
     else if (event.type === 'sent') {
+      const { key, request, at } = event;
       // If it was sent before, that attempt never reached its engine.
-      this.#places.get(event.key)?.engine.forget(event.key, event.at);
-      const replica = this.#replica(event.request.replica);
-      const engine = replica.engineFor(event.request.rank, event.at);
-      this.#places.set(event.key, { replica, engine });
-      engine.sent(event.key, event.request, event.at);
+      this.#places.get(key)?.forget(key, at);
+      const replica = this.#replica(request.replica);
+      const rank = this.#ports.placeOf(request.replica).index;
+      this.#places.set(key, replica);
+      replica.sent(key, rank === undefined ? request : { ...request, rank }, at);
     } else if (event.type === 'lost') {
-      const place = this.#places.get(event.key);
+      const replica = this.#places.get(event.key);
       this.#places.delete(event.key);
-      place?.engine.forget(event.key, event.at);
-      if (place) place.replica.gap(event.at);
+      replica?.forget(event.key, event.at);
+      if (replica) replica.gap(event.at);
       else this.#gap(event.at);
     } else this.#applyToRequest(event);
   }
@@ -75,15 +78,14 @@ export class Tracker {
   /** The requests that have waited longest for a first token, up to `limit` for each replica. */
   waiting(now: number, limit: number): WaitingRequest[] {
     const longestFirst = (a: WaitingRequest, b: WaitingRequest): number => b.seconds - a.seconds;
-    const of = ({ engines }: Replica): WaitingRequest[] => engines.flatMap((engine) => engine.waiting(now, limit));
     return [...this.#replicas.values()]
-      .flatMap((each) => of(each).sort(longestFirst).slice(0, limit))
+      .flatMap((each) => each.waiting(now, limit).sort(longestFirst).slice(0, limit))
       .sort(longestFirst);
   }
 
   /** The requests that have no report yet, with provisional verdicts. */
   provisionalRows(query: RowQuery): RequestRow[] {
-    return this.#engines().flatMap((engine) => engine.provisionalRows(query));
+    return [...this.#replicas.values()].flatMap((replica) => replica.provisionalRows(query));
   }
 
   /** The last tick left reports that are ready, so another should follow soon. */
@@ -104,9 +106,15 @@ export class Tracker {
   #applyToRequest(event: RequestEvent): void {
     const place = this.#places.get(event.key);
     if (event.type === 'engine_span')
-      (place?.replica ?? this.#replicas.get(event.replica ?? ''))?.engineSpans.received(event.at);
-    if (place) place.engine.apply(event);
-    else if (event.type === 'ended') this.#replica(event.record.replica).anyEngine.apply(event);
+      (place ?? this.#replicas.get(this.#ports.placeOf(event.replica).server))?.engineSpans.received(event.at);
+    if (place) place.apply(event);
+    else if (event.type === 'ended') this.#replica(event.record.replica).apply(event);
+  }
+
+  #sample(name: string, sample: SchedulerSample): void {
+    for (const each of this.#ports.sample(name, sample)) this.#replica(name).sample(each);
+    // The prefills of the ranks that we do not see delay this one's steps too.
+    if (this.#ports.lacksRanks(name)) this.#replica(name).gap(sample.at);
   }
 
   #gap(at: number): void {
@@ -116,22 +124,17 @@ export class Tracker {
 
   #tick(at: number): void {
     const { stuckAfter = DEFAULTS.stuckAfter, reportsPerTick = Number.POSITIVE_INFINITY } = this.#settings;
-    const engines = this.#engines();
+    const engines = [...this.#replicas.values()].flatMap((replica) => replica.engines);
     // One engine each time, so that a tick stays short with many of them.
     engines[this.#ticks++ % engines.length]?.model.compareWith(engines.map(({ model }) => model));
     this.#behind = false;
-    for (const engine of engines) {
-      engine.model.tick(at, stuckAfter);
-      if (engine.tick(at, reportsPerTick)) this.#behind = true;
-    }
-  }
-
-  #engines(): EngineTracker[] {
-    return [...this.#replicas.values()].flatMap((replica) => replica.engines);
+    for (const replica of this.#replicas.values())
+      if (replica.tick(at, stuckAfter, reportsPerTick)) this.#behind = true;
   }
 
   /** Requests that reached no replica share the one with no name. */
-  #replica(name = ''): Replica {
+  #replica(port?: string): Replica {
+    const name = this.#ports.placeOf(port).server;
     const known = this.#replicas.get(name);
     if (known) return known;
     const replica = new Replica(name, {

@@ -11,6 +11,8 @@ const REMEDIES = {
   restarted:
     'It passes as the prefix cache fills again. Find why vLLM restarted, and send a new replica its shared prompts before its traffic.',
   other_replica: 'Route requests that share a prefix to the same replica, by session or by prefix.',
+  other_rank:
+    'Send requests that share a prefix to the same data-parallel rank, with X-data-parallel-rank. vLLM picks by load alone.',
 };
 
 export const cacheMiss = defineCause({
@@ -24,11 +26,11 @@ export const cacheMiss = defineCause({
     evidence: ({ miss }, part) =>
       `Computing about ${formatCount(miss?.tokens ?? 0)} tokens again took ${part}: ${why(miss)}.`,
     remedy: 'Check that --enable-prefix-caching is on, and send requests that share a prefix to the same engine.',
-    remedyFor: ({ miss }) => miss?.reason && REMEDIES[miss.reason],
+    remedyFor: ({ miss }) => miss?.reason && REMEDIES[miss.otherRank ? 'other_rank' : miss.reason],
   },
 });
 
-/** `tokens` and `cached` are counted or estimated. `cache` is absent unless the replica has exactly one prefix cache. */
+/** `tokens` and `cached` are counted or estimated. `cache` is absent unless we know what its own prefix cache had held. */
 export function cacheMissOf(
   prompt: Prompt | undefined,
   tokens: number,
@@ -39,20 +41,22 @@ export function cacheMissOf(
   if (!prompt?.reuse || prompt.opaque || prompt.bytes === 0 || tokens >= (prompt.maxTokens ?? Infinity))
     return undefined;
   const missedOf = (bytes: number): number => Math.max(0, (bytes / prompt.bytes) * tokens - cached);
-  const { prefixHere, prefixAnywhere, seen, partsAt, servedAt = Infinity } = prompt.reuse;
-  const [here, anywhere, missed] = [missedOf(prefixHere), missedOf(prefixAnywhere), missedOf(seen)];
+  const { prefixHere, prefixOnRank = prefixHere, prefixAnywhere, seen, partsAt, servedAt = Infinity } = prompt.reuse;
+  const [here, anywhere, missed] = [missedOf(prefixOnRank), missedOf(prefixAnywhere), missedOf(seen)];
   if (missed < MIN_MISSED_TOKENS) return undefined;
 
   const miss = { tokens: Math.round(missed), share: Math.min(1, missed / (tokens - cached)) };
   const most = Math.max(here, anywhere - here, missed - anywhere);
   if (most === here)
     return { ...miss, reason: cache && (servedAt < (cache.restartedAt ?? -Infinity) ? 'restarted' : 'evicted') };
-  return most === anywhere - here ? { ...miss, reason: 'other_replica' } : { ...miss, reason: 'changed', at: partsAt };
+  if (most !== anywhere - here) return { ...miss, reason: 'changed', at: partsAt };
+  return { ...miss, reason: 'other_replica', otherRank: missedOf(prefixHere) - here > most / 2 };
 }
 
 function why(miss: CacheMiss | undefined): string {
   if (miss?.reason === 'evicted') return 'this replica had served them before, but no longer had them';
   if (miss?.reason === 'restarted') return 'this replica had served them, but vLLM has restarted since';
+  if (miss?.otherRank) return 'another data-parallel rank had served them';
   if (miss?.reason === 'other_replica') return 'another replica had served them';
   if (!miss?.at) return 'they had been served before';
   const place = miss.at.message < 0 ? 'the tools and instructions' : `message ${miss.at.message}`;

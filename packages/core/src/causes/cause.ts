@@ -83,6 +83,8 @@ export interface AdapterLoads {
 export interface CacheMiss {
   /** Absent where the upstream's engines or settings hide it. */
   reason?: 'changed' | 'evicted' | 'other_replica' | 'restarted';
+  /** With `other_replica`: it was another data-parallel rank of this replica. */
+  otherRank?: boolean;
   /** Served before, and computed again. */
   tokens: number;
   /** Of all the tokens computed for this request. */

@@ -42,6 +42,8 @@ export class EngineModel {
   /** Shared by the engines of a replica, because a reading does not say which rank its GPU serves. */
   readonly gpu: Series<GpuSample>;
   profile = new EngineProfile();
+  /** Where this models MoE ranks that step together: the model of each, which has its gauges and its slots. */
+  ranks: ReadonlyMap<number | undefined, { model: EngineModel }> | undefined;
   /** The time of the newest event. */
   now = 0;
   readonly #steps = new StepModel(this);
@@ -202,8 +204,15 @@ export class EngineModel {
     return this.#steps.steps.count(from, to) + waits.arrivals.count(waits.oldestSentAt(from), to);
   }
 
+  /** The model that has the gauges of a request's queue. */
+  queueOf(rank: number | undefined): EngineModel {
+    return this.ranks?.get(rank)?.model ?? this;
+  }
+
   /** `own` is always among the neighbours, if it waited in this range. */
-  evidenceAround(range: Interval, own?: TrackedRequest): Evidence {
+  evidenceAround(range: Interval, own?: TrackedRequest, rank = own?.rank): Evidence {
+    const [queue, { learned }] = [this.queueOf(rank), this.profile];
+    if (queue !== this) [learned.slots, learned.mostRunning] = [queue.profile.slots, queue.profile.mostRunning];
     const steps = this.#steps.steps.count(range.from - MAX_MARGIN_SECONDS, range.from);
     const margin = Math.min(MAX_MARGIN_SECONDS * Math.min(1, MAX_MARGIN_STEPS / steps), 2 * (range.to - range.from));
     const [from, to] = [range.from - margin, Math.max(range.to, Math.min(this.now, range.to + margin))];
@@ -213,14 +222,15 @@ export class EngineModel {
       neighbours: this.requests.waits.during({ from, to }, own),
       steps: this.#steps.steps.around(from, to),
       stepTimes: this.#steps.stepTimes.around(from, to),
-      scheduler: this.gauges.samples.around(from, to),
+      scheduler: queue.gauges.samples.around(from, to),
       gpu: this.gpu.around(from, to),
       stalls: this.#stall.stalls.filter((stall) => stall.to > from && stall.from < to),
-      learned: this.profile.learned,
+      learned,
       sibling: this.#sibling,
       restartedAt: this.#restartedAt,
       unseenTraffic: this.gauges.unseenTraffic(from),
       severalEngines: this.gauges.severalEngines(from),
+      lockstepRank: queue === this ? undefined : rank,
     };
   }
 

@@ -15,7 +15,7 @@ export function overlap(a: Interval, b: Interval): number {
 /** A request on the same engine, as far as we know it so far. */
 export interface Neighbour
   extends RequestId,
-    Pick<RequestStart, 'tenant' | 'leg' | 'streamed' | 'adapter' | 'grammar' | 'priority'> {
+    Pick<RequestStart, 'tenant' | 'rank' | 'leg' | 'streamed' | 'adapter' | 'grammar' | 'priority'> {
   sentAt: number;
   /** When it came, we had not seen its grammar served, or its adapter was not among the last to have run. */
   unprepared?: { grammar: boolean; adapter: boolean };
@@ -73,4 +73,6 @@ export interface Evidence extends Interval {
   unseenTraffic: boolean;
   /** These requests went to several engines, so their streams do not step together and need not delay each other. */
   severalEngines: boolean;
+  /** Where data-parallel ranks step together: the one whose queue and gauges these are. The neighbours are of all ranks. */
+  lockstepRank?: number;
 }

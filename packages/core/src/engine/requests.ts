@@ -87,6 +87,7 @@ export class EngineRequests {
       spanId,
       model,
       tenant,
+      rank: start.rank,
       leg,
       streamed,
       prompt,
@@ -112,6 +113,10 @@ export class EngineRequests {
 
   setPrompt(request: State, prompt: Prompt): void {
     request.prompt = prompt;
+  }
+
+  setRank(request: State, rank: number): void {
+    request.rank = rank;
   }
 
   setPaused(request: State, paused: boolean): void {

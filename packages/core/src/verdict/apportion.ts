@@ -7,6 +7,8 @@ export interface Claim {
   least: number;
   likely: number;
   most: number;
+  /** Below 1, it gives way to the other claims on its slices. */
+  weight?: number;
 }
 
 /** Claim `k` gets `byClaim[k] × bySlice[s]` seconds of each of its slices `s`. */
@@ -33,7 +35,7 @@ export function apportionPrefillTime(
   maxOverrun: number,
 ): Shares {
   const excessIn = rangeSums(excesses);
-  const priors = claims.map((claim) => Math.min(1, claim.likely / excessIn(claim) || 0));
+  const priors = claims.map((claim) => (claim.weight ?? 1) * Math.min(1, claim.likely / excessIn(claim) || 0));
   const byClaim = new Float64Array(priors);
   const bySlice = new Float64Array(excesses.length);
   const weights = new Float64Array(excesses.length + 1);

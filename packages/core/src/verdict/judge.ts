@@ -20,7 +20,8 @@ const WAITS_IN_TURN: readonly (Cause | 'none')[] = ['queue_saturation', 'kv_pres
 
 export class Judge {
   readonly #engine: EngineModel;
-  readonly #seconds = new Map<number, QueuedTime>();
+  /** By rank, since ranks that step together each have a queue of their own. */
+  readonly #seconds = new Map<number | undefined, Map<number, QueuedTime>>();
 
   constructor(engine: EngineModel) {
     this.#engine = engine;
@@ -36,7 +37,7 @@ export class Judge {
       // The last whole second before its prefill can have begun is left to its own evidence.
       const stillQueued = to - (record.timing?.prefill ?? this.#engine.longestPrefillSeconds(request));
       for (let second = Math.floor(request.arrivedAt); second + 2 < stillQueued; second++)
-        queued.push(this.#second(second));
+        queued.push(this.#second(second, request.rank));
     }
     const evidence = this.#engine.evidenceAround({ from: queued.at(-1)?.to ?? from, to }, request);
     const verdict = waitVerdict(this.#engine.router.withLeg(record), to, evidence, queued, targets);
@@ -53,14 +54,20 @@ export class Judge {
     request: TrackedRequest | undefined,
     targets: Targets,
   ): Verdict<DecodeCause> | undefined {
-    return decodeVerdict(record, request?.absences ?? [], (decode) => this.#engine.evidenceAround(decode), targets);
+    return decodeVerdict(
+      record,
+      request?.absences ?? [],
+      (decode) => this.#engine.evidenceAround(decode, undefined, record.rank),
+      targets,
+    );
   }
 
-  #second(from: number): QueuedTime {
+  #second(from: number, rank: number | undefined): QueuedTime {
     const range = { from, to: from + 1 };
-    const time = this.#seconds.get(from) ?? queuedTimeOf(range, this.#engine.evidenceAround(range));
-    this.#seconds.set(from, time);
-    if (this.#seconds.size > MAX_CACHED_SECONDS) this.#seconds.delete(Math.min(...this.#seconds.keys()));
+    const seconds = this.#seconds.get(rank) ?? new Map<number, QueuedTime>();
+    const time = seconds.get(from) ?? queuedTimeOf(range, this.#engine.evidenceAround(range, undefined, rank));
+    this.#seconds.set(rank, seconds.set(from, time));
+    if (seconds.size > MAX_CACHED_SECONDS) seconds.delete(Math.min(...seconds.keys()));
     return time;
   }
 }

@@ -10,6 +10,7 @@ import {
 } from '../engine/prefill-cost.ts';
 import { sum } from '../numbers.ts';
 import type { RequestId, RequestRecord } from '../record.ts';
+import { groupBy } from '../summary/weighted.ts';
 import { apportionPrefillTime, type Claim, rangeSums, type Shares } from './apportion.ts';
 import { type Placement, placementsOf } from './placements.ts';
 import { type Slice, slicesOf } from './slices.ts';
@@ -29,17 +30,42 @@ const MAX_UNSURE_TOKEN_SHARE = 0.1;
 /** A step costs about as much as this many prompt tokens, at which a GPU's arithmetic catches up with its memory. */
 const TOKENS_PER_STEP_COST = 256;
 
+/**
+ * MoE ranks compute their prefills side by side, and a step lasts as long as the longest. So another rank's prefill costs
+ * only what the rank's own leave over, which a claim of this small weight gets.
+ */
+const OTHER_RANK_WEIGHT = 0.1;
+
 export function timelineOf(evidence: Evidence): Timeline {
   const slices = slicesOf(evidence);
-  const placements = placementsOf(evidence, slices);
+  const placements = queuesOf(evidence).flatMap((queue) => placementsOf(queue, slices));
   const { tokensPerByte } = evidence.learned;
   const cost = evidence.learned.prefillCost ?? costWithin(slices, placements, tokensPerByte);
   const shares = apportionPrefillTime(
     slices.map((slice) => slice.excess),
-    placements.map((placement) => claimOf(placement, slices, cost, tokensPerByte)),
+    placements.map((placement) => {
+      const claim = claimOf(placement, slices, cost, tokensPerByte);
+      return onOwnRank(placement.request, evidence) ? claim : { ...claim, least: 0, weight: OTHER_RANK_WEIGHT };
+    }),
     evidence.unseenTraffic ? MAX_OVERRUN_RATIO_WITH_UNSEEN : MAX_OVERRUN_RATIO,
   );
   return { slices, placements, cost, ...shares };
+}
+
+/** A request whose rank is not known yet is mostly still queued, and claims nothing while those ahead of it wait. */
+function onOwnRank({ rank }: Neighbour, { lockstepRank }: Evidence): boolean {
+  return lockstepRank === undefined || rank === undefined || rank === lockstepRank;
+}
+
+/** Each rank serves its own queue in order. The first is the one that the evidence is about. */
+function queuesOf(evidence: Evidence): Evidence[] {
+  if (evidence.lockstepRank === undefined) return [evidence];
+  const own = evidence.neighbours.filter((request) => onOwnRank(request, evidence));
+  const others = evidence.neighbours.filter((request) => !onOwnRank(request, evidence));
+  return [own, ...groupBy(others, ({ rank }) => String(rank)).values()].map((neighbours) => ({
+    ...evidence,
+    neighbours,
+  }));
 }
 
 export function placementOf({ placements }: Timeline, { traceId, spanId }: RequestId): Placement | undefined {

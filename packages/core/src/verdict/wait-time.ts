@@ -85,10 +85,11 @@ export function waitTimeOf(
     const recomputed = ifNot > ifCached ? clamp((taken - ifCached) / (ifNot - ifCached), 0, 1) : 0;
     const cached = sizes[0].cached * (recomputed < MIN_RECOMPUTED_SHARE ? 1 : 1 - recomputed);
     const tokens = sizes[1].tokens + sizes[1].cached;
-    // The prefix index knows replicas and not ranks, so another rank may be the one that served the prefix.
     const { prefixCaching = true, engines = 1 } = evidence.scheduler.at(-1) ?? {};
     facts.newTokens = tokens - cached;
-    const oneCache = prefixCaching && engines === 1 && !evidence.severalEngines;
+    // Unless we know what its own rank had served, another rank may be the one that served the prefix.
+    const knowsCache = engines === 1 || record.prompt?.reuse?.prefixOnRank !== undefined;
+    const oneCache = prefixCaching && knowsCache && !evidence.severalEngines;
     facts.miss = cacheMissOf(record.prompt, tokens, cached, oneCache ? evidence : undefined);
   }
   // An API server that is backed up also delivers chunks late, which blurs whose prefill a step held.

@@ -10,7 +10,8 @@ const FINDINGS = {
   several_servers: `several servers answer at this address, as behind a load balancer. ${NO_BLOCKERS} Run a proxy beside each.`,
   router:
     'this is a router for disaggregated prefill, so the prefill leg cannot be seen and is unexplained. Run a proxy before each engine.',
-  several_engines: `this server runs several engines (data parallelism). ${NO_BLOCKERS}`,
+  several_engines:
+    'this server runs several engines (data parallelism), and the rank of a request could not be told. Such a request gets no blocker. --pick-rank makes every rank certain.',
 };
 
 /** Says what each server offers and which flag would give more, once for each finding. */
