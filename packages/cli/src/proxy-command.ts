@@ -76,6 +76,8 @@ export async function launchProxy(flags: Flags, env: Environment, { log, rows, o
       phaseSpans: settings.phaseSpans,
       stuckAfter: settings.stuckAfter / 1000,
       isolateTenants: settings.isolateTenants,
+      fingerprints: settings.fingerprints,
+      fleetKey: settings.fleetKey,
     },
     otlp,
     record: record === undefined ? undefined : { path: record, maxBytes, maxFiles },

@@ -12,7 +12,7 @@ import { openRecordFile } from './record-file.ts';
 export interface WorkerSettings {
   upstreams: ReplicaOptions[];
   injectUsage: boolean;
-  telemetry: TrackerSettings & Pick<PipelineOptions, 'sampleRate' | 'phaseSpans'>;
+  telemetry: TrackerSettings & Pick<PipelineOptions, 'fingerprints' | 'fleetKey' | 'sampleRate' | 'phaseSpans'>;
   otlp: { traces?: OtlpTarget; metrics?: OtlpTarget };
   record?: { path: string; maxBytes: number; maxFiles: number };
   /** The finished requests that the forwarding thread wants. */

@@ -163,6 +163,16 @@ export const PROXY_SETTINGS = {
     fallback: 'true',
     doc: 'Leave out the id of, and the link to, a blocker that belongs to another tenant.',
   },
+  fingerprints: {
+    parse: value.onOff,
+    default: 'true',
+    doc: "Put keyed hashes of each prompt's prefixes on its span, by which `explain` finds prefixes that another replica had served.",
+  },
+  fleetKey: {
+    takes: 'SECRET',
+    parse: (text: string) => text,
+    doc: 'The key of those hashes: long, random, and the same for all sidecars. By default each process makes its own. Set it as an environment variable.',
+  },
   traceIdHeader: {
     takes: 'NAME',
     parse: traceIdHeader,
