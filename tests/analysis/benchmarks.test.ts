@@ -89,6 +89,8 @@ const BEHIND_A_LONG_PROMPT = played([...chats(0, 20, 2), { at: 10, tokens: 12_00
 const burst = (count, tokens) =>
   many(count, (index) => ({ at: 5 + index / 20, tokens, output: 60 + ((index * 37) % 90) }));
 const WAITING_FOR_SLOTS = played([...chats(0, 3, 1), ...burst(48, 100)]);
+/** Short answers end in most steps, so that the slots are seldom all decoding. */
+const CHURNING = played(many(60, (index) => ({ at: index / 200, tokens: 20, output: 10 + ((index * 7) % 20) })));
 const WAITING_FOR_BLOCKS = played(
   [...chats(0, 3, 1), ...burst(30, 0).map((call, index) => ({ ...call, tokens: 100 + ((index * 131) % 500) }))],
   { ...CARD, limits: { ...CARD.limits, slots: 64, kvTokens: 2500 } },
@@ -121,6 +123,7 @@ describe.each([
 
   test('shows full slots, and does not take a full KV cache for them or for a prefill', async () => {
     expect((await summaryOf(fileOf(WAITING_FOR_SLOTS))).cause).toBe('queue_saturation');
+    expect((await summaryOf(fileOf(CHURNING))).cause).toBe('queue_saturation');
     expect((await summaryOf(fileOf(WAITING_FOR_BLOCKS))).cause).toBe('unexplained');
   });
 

@@ -1,7 +1,7 @@
 // Turns a benchmark's requests into the events that a proxy would have had of them.
 import { createHash } from 'node:crypto';
 import { keyOf, type RequestRecord, type TrackerEvent } from '@tokenwait/core';
-import { estimateAdmissions, overlongWaitsOf, slotsOf, waitEndOf } from './queue.ts';
+import { estimateAdmissions, overlongWaitsOf, type Slots, slotsOf, waitEndOf } from './queue.ts';
 import type { BenchmarkRequest, BenchmarkRun } from './run.ts';
 
 /** As often as a proxy reads the gauges. */
@@ -69,7 +69,7 @@ function recordOf(request: BenchmarkRequest, origin: number): RequestRecord {
 }
 
 /** A long run has millions of chunks, so the events are made and sorted for one interval at a time. */
-function* eventsOf(arrivals: ReplayedRequest[], slots = Number.POSITIVE_INFINITY): Generator<Timed> {
+function* eventsOf(arrivals: ReplayedRequest[], slots: Slots | undefined): Generator<Timed> {
   const open = new Set<{ record: RequestRecord; events: Iterator<Timed, undefined>; next?: Timed }>();
   for (let [at, arrived] = [0, 0]; arrived < arrivals.length || open.size > 0; at += SAMPLE_INTERVAL_SECONDS) {
     if (open.size === 0) at = Math.max(at, arrivals[arrived]?.record.startedAt ?? at);
@@ -88,9 +88,10 @@ function* eventsOf(arrivals: ReplayedRequest[], slots = Number.POSITIVE_INFINITY
     }
     yield* due.sort((a, b) => a[0] - b[0]);
     // The gauges are worked out as from vLLM's spans. The head of the queue is in prefill, unless the slots are full.
-    const fromSpans = { decoding, queueHeld: waiting > 0 && decoding >= slots };
-    const prefilling = waiting > 0 && !fromSpans.queueHeld ? 1 : 0;
-    const sample = { at, running: decoding + prefilling, waiting: waiting - prefilling, fromSpans };
+    const heldAt = slots && decoding + waiting > slots.count && slots.areFullAt(at) ? slots.count : undefined;
+    const running = heldAt ?? decoding + Math.min(1, waiting);
+    const fromSpans = { decoding: heldAt ?? decoding, queueHeld: heldAt !== undefined };
+    const sample = { at, running, waiting: decoding + waiting - running, fromSpans };
     yield [at, { type: 'scheduler', replica: '', sample }];
     yield [at, { type: 'tick', at }];
   }
