@@ -1,4 +1,4 @@
-import { formatSeconds, percentileSign, type RequestRow, type Summary } from '@tokenwait/core';
+import { formatSeconds, percentileSign, precisePercent, type RequestRow, type Summary } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { useMemo } from 'preact/hooks';
 import { clock, count, day, joined, percent, short } from './model/format.ts';
@@ -67,11 +67,12 @@ export function percentileText(ttft: Summary['ttft'], name: 'p50' | 'p90' | 'p99
 }
 
 export function Figures({ summary, forgot }: { summary: Summary; forgot: boolean }): JSX.Element {
-  const { requests, recorded, counts, ttft, rate, fromMs, toMs } = summary;
+  const { requests, recorded, counts, ttft, rate, fromMs, toMs, goodput } = summary;
   const lost = (['abandoned', 'rejected', 'failed'] as const).filter((fate) => counts[fate] > 0);
   const figures = [
     ['Requests', count(requests), joined(rate !== undefined && `${short(rate)}/s`, recorded !== requests && 'sampled')],
     ['Slow', count(counts.slow), requests > 0 ? percent(counts.slow / requests) : ''],
+    ...(goodput === undefined ? [] : [['Goodput', precisePercent(goodput)]]),
     ['P50 TTFT', percentileText(ttft, 'p50')],
     ['P99 TTFT', percentileText(ttft, 'p99')],
     ...lost.map((fate) => [fate, count(counts[fate]), percent(counts[fate] / requests)]),
