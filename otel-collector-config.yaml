@@ -5,7 +5,7 @@ receivers:
     protocols:
       http:
         endpoint: ${env:COLLECTOR_HTTP_ADDRESS:-127.0.0.1:4318}
-      # tokenwait sends HTTP. This is for the applications whose spans are in the same traces.
+      # tokenwait sends HTTP by default. This is for the applications whose spans are in the same traces.
       grpc:
         endpoint: ${env:COLLECTOR_GRPC_ADDRESS:-127.0.0.1:4317}
 
