@@ -7,12 +7,13 @@ import { runDiff } from './diff-command.ts';
 import { EXIT_CODES } from './explain/gate.ts';
 import { runExplain } from './explain-command.ts';
 import { runProxy } from './proxy-command.ts';
-import { DIFF_SETTINGS, EXPLAIN_SETTINGS } from './settings/explain-settings.ts';
+import { DIFF_SETTINGS, EXPLAIN_SETTINGS, WHATIF_SETTINGS } from './settings/explain-settings.ts';
 import { addFlags } from './settings/flags.ts';
 import { PROXY_SETTINGS } from './settings/proxy-settings.ts';
 import { UsageError } from './settings/table.ts';
 import { runSim, SIM_SETTINGS } from './sim-command.ts';
 import { plain } from './terminal.ts';
+import { runWhatIf, withPastedFlags } from './whatif-command.ts';
 
 const SOURCES = "files or folders of spans, or URLs of Jaeger, Tempo or proxies' admin ports";
 
@@ -29,11 +30,15 @@ addFlags(program.command('diff'), DIFF_SETTINGS)
   .usage('[options] <before> <after>, or --split TIME <sources...>')
   .argument('<sources...>', `${SOURCES}; commas join several into one side`)
   .action(runDiff);
+addFlags(program.command('whatif'), WHATIF_SETTINGS)
+  .description('Say what a change would do, or search for the best one.')
+  .argument('[sources...]', `${SOURCES}, or - for standard input`)
+  .action(runWhatIf);
 addFlags(program.command('demo'), DEMO_SETTINGS).description('Watch it work on a simulated engine.').action(runDemo);
 addFlags(program.command('sim'), SIM_SETTINGS).description('Serve the simulated engine.').action(runSim);
 
 try {
-  await program.parseAsync();
+  await program.parseAsync(process.argv[2] === 'whatif' ? withPastedFlags(process.argv) : process.argv);
 } catch (error) {
   if (error instanceof UsageError || error instanceof ListenError)
     console.error(`tokenwait: ${error.message.split('\n').map(plain).join('\n')}`);

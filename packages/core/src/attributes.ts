@@ -77,6 +77,10 @@ const REQUEST = {
     'string',
     "The client's `X-Request-Id`, or else the body's `request_id`, cut to 256 characters, whatever the outcome.",
   ],
+  'tokenwait.engine_model': [
+    'string',
+    'On a span every few seconds: what has been learned of the engine, as `name=value` pairs. `whatif` starts from it.',
+  ],
   'tokenwait.sample_weight': [
     'number',
     'Under sampling: how many requests this one stands for. 1 where it had to be kept.',
@@ -133,6 +137,8 @@ const WAITS = Object.fromEntries(
 
 const VERDICT = {
   'tokenwait.slow': ['boolean', 'TTFT, or its lower bound, is over the target. Absent where both are unknown.'],
+  'tokenwait.target.ttft': ['seconds', 'Its TTFT target, where that is not the default.'],
+  'tokenwait.target.tokens_per_second': ['number', 'Its decode target, likewise.'],
   'tokenwait.cause': ['string', 'The largest part of a slow wait, or `none`.'],
   'tokenwait.cause_confidence': ['share', 'The probability that the cause is right, as calibrated on simulated GPUs.'],
   'tokenwait.cause_rule': [

@@ -25,6 +25,9 @@ export interface RequestRow extends RequestId {
   replica?: string;
   /** What vLLM says of its settings, as `name=value` pairs. */
   replicaConfig?: string;
+  /** On a few rows: what the proxy had learned of the engine. */
+  engineModel?: string;
+  rank?: number;
   tenant?: string;
   /** Under disaggregated prefill. The row of one leg has this and the next two, and that of both has `legs`. */
   leg?: RequestStart['leg'];
@@ -38,6 +41,9 @@ export interface RequestRow extends RequestId {
   phases: Partial<Record<PhaseName, number>>;
   phaseSource?: EngineTiming['source'];
   slow?: boolean;
+  /** Its targets, where they are not the defaults. */
+  targetSeconds?: number;
+  targetTokensPerSecond?: number;
   cause?: Cause | 'none';
   confidence?: number;
   evidence?: string;
@@ -61,6 +67,8 @@ export interface RequestRow extends RequestId {
   /** An estimate in place of `outputTokens`, for a stream that was cut. */
   cutTokens?: number;
   itl?: number;
+  /** The longest gap between two chunks, where nearly every chunk was one token. */
+  longestStep?: number;
   acceptanceLength?: number;
   running?: number;
   waiting?: number;
@@ -69,6 +77,9 @@ export interface RequestRow extends RequestId {
   gpuUtilization?: number;
   throttleReasons?: string[];
 }
+
+/** A token that ends inside a character has no chunk of its own. A stream interval puts two or more in every chunk. */
+const MAX_TOKENS_IN_STEP_CHUNK = 1.25;
 
 /** The row of a request span. The live page and the file readers both come through here, so they agree. */
 export function rowOf(
@@ -84,6 +95,8 @@ export function rowOf(
   const missReason = attributes['tokenwait.prefix_cache.miss_reason'];
   const missed = attributes['tokenwait.prefix_cache.missed_tokens'];
   const repeated = attributes['tokenwait.preempted.tokens'];
+  const tokensInChunk =
+    Number(attributes['gen_ai.usage.output_tokens']) / Number(attributes['tokenwait.output_events']);
   const row: RequestRow = {
     traceId: span.traceId,
     spanId: span.spanId,
@@ -96,6 +109,8 @@ export function rowOf(
     model: attributes['gen_ai.response.model'] ?? attributes['gen_ai.request.model'],
     replica: attributes['tokenwait.replica'],
     replicaConfig: attributes['tokenwait.replica_config'],
+    engineModel: attributes['tokenwait.engine_model'],
+    rank: attributes['tokenwait.engine'],
     tenant: attributes['tokenwait.tenant'],
     leg: attributes['tokenwait.leg'] as RequestRow['leg'],
     prefillId: attributes['tokenwait.leg.prefill_id'],
@@ -106,6 +121,8 @@ export function rowOf(
     phases: {},
     phaseSource: attributes['tokenwait.phase.source'] as RequestRow['phaseSource'],
     slow: attributes['tokenwait.slow'],
+    targetSeconds: attributes['tokenwait.target.ttft'],
+    targetTokensPerSecond: attributes['tokenwait.target.tokens_per_second'],
     cause: attributes['tokenwait.cause'] as RequestRow['cause'],
     confidence: attributes['tokenwait.cause_confidence'],
     evidence: attributes['tokenwait.evidence'],
@@ -142,6 +159,7 @@ export function rowOf(
     outputTokens: attributes['gen_ai.usage.output_tokens'],
     cutTokens: attributes['tokenwait.cut_tokens'],
     itl: attributes['tokenwait.itl.mean'],
+    longestStep: tokensInChunk < MAX_TOKENS_IN_STEP_CHUNK ? attributes['tokenwait.itl.max'] : undefined,
     acceptanceLength: attributes['tokenwait.speculation.acceptance_length'],
     running: attributes['tokenwait.scheduler.running'],
     waiting: attributes['tokenwait.scheduler.waiting'],

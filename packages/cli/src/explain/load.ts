@@ -8,11 +8,7 @@ import { targetsOf } from '../settings/proxy-settings.ts';
 import { UsageError } from '../settings/table.ts';
 import { httpUrl } from '../settings/values.ts';
 import { plain } from '../terminal.ts';
-
-/** A quick read shows no progress. */
-const PROGRESS_AFTER_MS = 1000;
-/** A log gets a line this often, where a terminal has one line redrawn. */
-const LOG_EVERY_MS = 10_000;
+import { progressLine } from './progress.ts';
 
 /** Several sources can share one argument, with commas between them. The commas of a path or of a URL's query stay. */
 export const sourcesIn = (text: string): string[] =>
@@ -30,7 +26,7 @@ export async function load(
   const headers = headersOf(settings.header);
   const sources = await Promise.all([...new Set(texts)].map(namedSourceOf));
   const name = sources[0]?.name + (sources.length > 1 ? ` and ${sources.length - 1} more` : '');
-  const progress = progressOf(name);
+  const progress = progressLine();
   // Loaded only now, so that the proxy does not carry the libraries that read files.
   const { readSources, SourceError } = await import('@tokenwait/analysis');
   try {
@@ -41,7 +37,8 @@ export async function load(
       headers,
       services: settings.service,
       targets: targetsOf(settings),
-      onProgress: progress.show,
+      onProgress: (spans) =>
+        progress.show(() => `Reading ${plain(name).slice(-40)}: ${formatCount(spans)} request spans`),
     });
     return { ...reading, name };
   } catch (error) {
@@ -86,19 +83,4 @@ function headersOf(lines: string[]): Record<string, string> {
       throw new UsageError('--header must be a name, a colon and a value in ASCII, as in "Authorization: Bearer …".');
     }),
   );
-}
-
-function progressOf(name: string): { show(spans: number): void; clear(): void } {
-  const { stderr } = process;
-  let [dueAt, drawn] = [performance.now() + (stderr.isTTY ? PROGRESS_AFTER_MS : LOG_EVERY_MS), false];
-  return {
-    show(spans) {
-      if (performance.now() < dueAt) return;
-      const line = `Reading ${plain(name).slice(-40)}: ${formatCount(spans)} request spans`;
-      if (stderr.isTTY) drawn = true;
-      else dueAt += LOG_EVERY_MS;
-      stderr.write(drawn ? `\r\x1b[K${line}` : `${line}\n`);
-    },
-    clear: () => void (drawn && stderr.write('\r\x1b[K')),
-  };
 }

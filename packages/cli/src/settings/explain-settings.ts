@@ -1,4 +1,4 @@
-import { GROUPINGS, type Grouping } from '@tokenwait/core';
+import { GROUPINGS, type Grouping, parseSettings } from '@tokenwait/core';
 import { limit } from './limit.ts';
 import { moment } from './moment.ts';
 import { PROXY_SETTINGS } from './proxy-settings.ts';
@@ -87,4 +87,21 @@ export const DIFF_SETTINGS = {
   },
 } satisfies Table;
 
-export type ReadingSettings = Values<typeof READING>;
+const VLLM_SETTING = { takes: 'NAME=VALUE', parse: parseSettings, separator: /;/ } as const;
+// One tenant's requests alone would be a lighter load than the engine had, so there is no such filter.
+const { tenant: _tenant, limit: _limit, html: _html, traceUrl: _traceUrl, ...SOURCE } = READING;
+
+export const WHATIF_SETTINGS = {
+  ...SOURCE,
+  set: {
+    ...VLLM_SETTING,
+    flagOnly: true,
+    doc: 'The change: `max-num-seqs`, `max-num-batched-tokens`, `long-prefill-token-threshold`, `kv-cache-tokens`, `replicas`, `routing`, `traffic` or `tenant-concurrency`. Repeat it for several. Without it, the best changes are searched for.',
+  },
+  current: {
+    ...VLLM_SETTING,
+    doc: 'A setting as it is now, where the recording does not show it. Repeat it for several.',
+  },
+} satisfies Table;
+
+export type ReadingSettings = Values<typeof SOURCE> & { tenant?: string[] };

@@ -1,0 +1,109 @@
+// What a recording holds that the simulator does not, and whether a replay came close enough to predict from.
+import { valueIn } from '../engine/saved-model.ts';
+import { parseFingerprints } from '../fingerprints.ts';
+import { formatCount, median } from '../numbers.ts';
+import type { RequestRow } from '../row.ts';
+import type { Simulated } from '../simulator/simulate.ts';
+import { percent, plural } from '../summary/format.ts';
+import { groupBy, weightOf } from '../summary/weighted.ts';
+import { type Figures, factorsBetween } from './figures.ts';
+import { engineOf, hasSize, type RecordedCall } from './traffic.ts';
+
+/** Fewer requests than this cannot fix nine costs. */
+const MIN_REQUESTS = 30;
+/** Two real runs of one traffic can differ by a third in a percentile, but seldom by a fifth in most of them. */
+const MAX_FACTOR = 1.5;
+const MAX_MEDIAN_FACTOR = 1.2;
+/** Percentiles can agree by luck. So at most this share of the single decodes may be off by `MAX_FACTOR`. */
+const MAX_STRAY_SHARE = 0.15;
+/** Waits that the simulator leaves out, by the cause that names them. */
+const UNMODELLED: Record<string, string> = {
+  adapter_wait: 'waits for LoRA adapters',
+  grammar_compile: 'the compiling of grammars',
+  kv_transfer: 'KV transfers',
+  engine_stalled: 'a stalled engine',
+  slow_engine: 'an engine that slows down',
+};
+
+/** Why these requests cannot be simulated at all. */
+export function obstacleIn(rows: readonly RequestRow[]): string | undefined {
+  if (rows.some((row) => row.leg || row.legs)) return 'Disaggregated prefill is not simulated.';
+  const usable = rows.filter((row) => hasSize(row) && row.ttft).length;
+  if (usable < Math.max(MIN_REQUESTS, rows.length / 4))
+    return `Only ${formatCount(usable)} of ${plural(rows.length, 'request')} have a TTFT and token counts. It takes ${MIN_REQUESTS}, and a quarter of all.`;
+  const engines = [...groupBy(rows, engineOf).values()];
+  const models = engines.map((own) => new Set(own.flatMap((row) => row.model ?? []))).filter(({ size }) => size > 0);
+  if (models.some((own) => ![...own].some((model) => models[0]?.has(model))))
+    return 'The replicas serve different models. Take one, with --model or --replica.';
+  return undefined;
+}
+
+export const lacksFingerprints = (rows: readonly RequestRow[]): boolean => !rows.some((row) => row.fingerprints);
+
+export function keysIn(rows: readonly RequestRow[]): number {
+  return new Set(rows.flatMap((row) => parseFingerprints(row.fingerprints ?? '')?.keyId ?? [])).size;
+}
+
+export function caveatsOf(rows: readonly RequestRow[], calls: readonly RecordedCall[]): string[] {
+  const count = (test: (row: RequestRow) => unknown): number => rows.filter(test).length;
+  const unsized = count((row) => !hasSize(row));
+  const estimated = count((row) => row.ttftEstimated);
+  const following = calls.filter((call) => call.follows).length;
+  const unmodelled = [
+    ...Object.keys(UNMODELLED).flatMap((name) =>
+      count((row) => row.cause === name || row.decode?.cause === name) ? (UNMODELLED[name] as string) : [],
+    ),
+    ...(count((row) => row.acceptanceLength) ? ['speculative decoding, but for its mean effect on a step'] : []),
+    ...(count((row) => Number(valueIn(row.replicaConfig, 'kv_offloading_size'))) ? ['KV offloading'] : []),
+  ];
+  const sampled = count((row) => weightOf(row) > 1) > 0;
+  return [
+    sampled && 'The spans are sampled. Copies of those that were kept stand in for the others, at random times.',
+    !sampled && seesOtherTraffic(rows) && 'vLLM ran more requests than these spans show. The others are not simulated.',
+    unsized > 0 && `${plural(unsized, 'request')} had no token counts, and took the size of others.`,
+    count((row) => row.ttft === undefined && row.outcome === 'client_closed') > 0 &&
+      'Clients that gave up do so after the same wait. The others never do.',
+    estimated > 0 && `The measured TTFT of ${plural(estimated, 'request')} is itself an estimate.`,
+    following > 0 &&
+      `${plural(following, 'request')} came as another's answer ended, so their clients are simulated as waiting for each answer.`,
+    lacksFingerprints(rows) &&
+      'The spans have no fingerprints, so cache hits stay as they were, whatever the cache, the replicas and the routing.',
+    unmodelled.length > 0 && `Not simulated: ${unmodelled.join('; ')}.`,
+  ].filter((note) => typeof note === 'string');
+}
+
+/** Whether vLLM's gauge of running requests is clearly over the number of ours that were open, for many of them. */
+function seesOtherTraffic(rows: readonly RequestRow[]): boolean {
+  const excess = [...groupBy(rows, engineOf).values()].flatMap((own) => {
+    const endOf = (row: RequestRow): number => row.startMs + 1000 * row.duration;
+    const probes = own.filter((row, index) => row.running && index % Math.ceil(own.length / MIN_REQUESTS) === 0);
+    return probes.map((row) => {
+      const near = own.filter((other) => other.startMs <= endOf(row) && endOf(other) >= row.startMs);
+      const openAt = (ms: number): number => near.filter((other) => other.startMs <= ms && ms <= endOf(other)).length;
+      const arrivals = near.filter((other) => other.startMs >= row.startMs).slice(0, 10 * MIN_REQUESTS);
+      return (row.running as number) - Math.max(...arrivals.map((other) => openAt(other.startMs)));
+    });
+  });
+  return (median(excess) ?? 0) >= 1;
+}
+
+/** Why a replay of the present is too far from the recording to predict from, if it is. */
+export function misfitOf(
+  measured: Figures,
+  baseline: Figures,
+  calls: readonly RecordedCall[],
+  { decode }: Simulated,
+): string | undefined {
+  const factors = factorsBetween(measured, baseline).sort((a, b) => b - a);
+  const [worst = Infinity, second = 1] = factors;
+  if (worst > MAX_FACTOR || second > MAX_MEDIAN_FACTOR + 0.1 || (median(factors) ?? 1) > MAX_MEDIAN_FACTOR)
+    return `A simulation of the present is off by up to ${percent(worst - 1)} from what was measured.`;
+  const strays = calls.flatMap(({ row, measured, outputTokens }, index) => {
+    const factor = (decode[index] as number) / (outputTokens - 1) / (row.itl ?? Number.NaN);
+    return measured && !row.ttftEstimated && factor > 0 ? Number(Math.max(factor, 1 / factor) > MAX_FACTOR) : [];
+  });
+  const share = strays.filter(Boolean).length / strays.length;
+  return share > MAX_STRAY_SHARE
+    ? `In a simulation of the present, ${percent(share)} of the requests decode much faster or slower than they did, as if the engine's speed changed or the replicas differ.`
+    : undefined;
+}

@@ -1,0 +1,121 @@
+// Finds the step costs under which a replay comes closest to the recording, by Gauss-Newton steps on the simulator.
+
+import type { SavedEngineModel } from '../engine/saved-model.ts';
+import { quantile, sum } from '../numbers.ts';
+import { normal, xorshift } from '../random.ts';
+import type { RequestRow } from '../row.ts';
+import type { Limits } from '../simulator/scheduler.ts';
+import { type Costs, lossOf, type Replay } from './replay-errors.ts';
+
+/**
+ * For each cost: the size that it could well have, which is also how far the fit lets it go without evidence, and the
+ * share of that by which it is moved to see its effect. These only set the scale, and hold within a factor of ten or so
+ * for models from one to a hundred billion parameters.
+ */
+function scalesOf({ step, perToken }: Costs): Record<keyof Costs, [size: number, probe: number]> {
+  return {
+    step: [step, 0.05],
+    perToken: [perToken, 0.05],
+    // A batch of some hundred sequences, or some hundred thousand tokens of context, doubles a step.
+    perSequence: [step / 100, 0.15],
+    perContextToken: [step / 50_000, 0.1],
+    perMixedContextToken: [step / 100_000, 0.5],
+    // Attention doubles the cost of a token at a context of some ten thousand.
+    perAttentionPair: [perToken / 20_000, 0.25],
+    // At most the tokens that take as long as reading the weights.
+    hiddenTokens: [step / perToken, 0.15],
+    handoff: [0.02, 0.15],
+    tokenizePerToken: [3e-6, 0.5],
+  };
+}
+
+/** The errors of one request, and of its neighbours, go together. So about this many of them count as one. */
+const ERRORS_FOR_ONE = 8;
+/** A fit has settled once a round takes less than this share off the loss. */
+const MIN_GAIN_SHARE = 0.005;
+/** The recording is cut into this many stretches, to see how much the costs depend on each. */
+const STRETCHES = 10;
+/** The costs are nearly collinear, so coordinate descent needs many sweeps. Each is only 81 products. */
+const SOLVER_SWEEPS = 500;
+
+/** What the proxy has learned, or else rough figures from the quickest decodes and prefills. */
+export function startingCosts(rows: readonly RequestRow[], learned: SavedEngineModel): Costs {
+  const gaps = rows.flatMap((row) => row.itl || []);
+  const waits = rows.flatMap((row) => row.ttft || []);
+  const step = learned.stepSeconds ?? quantile(gaps, 0.05) ?? (quantile(waits, 0) as number) / 2;
+  const rates = rows.flatMap(({ phases, ttft, inputTokens = 0, cachedTokens = 0 }) => {
+    const seconds = phases.prefill || ttft;
+    return seconds && inputTokens > cachedTokens ? seconds / (inputTokens - cachedTokens) : [];
+  });
+  const perToken = learned.prefillTokenSeconds ?? quantile(rates, 0.1) ?? step;
+  const none = { perSequence: 0, perContextToken: 0, perMixedContextToken: 0, perAttentionPair: 0 };
+  return { step, perToken, ...none, hiddenTokens: 0, handoff: 0, tokenizePerToken: 0 };
+}
+
+export interface CostFit {
+  costs: Costs;
+  /** Other costs that the recording supports about as well. They differ most in what it says least about. */
+  resample(count: number): Costs[];
+}
+
+export function fitCosts(replay: Replay, limits: Limits, start: Costs, maxRounds: number): CostFit {
+  let [costs, errors] = [start, replay.errors(limits, start)];
+  for (let round = 1; ; round++) {
+    const solve = linearized(replay, limits, costs, errors);
+    const loss = sum(errors.map(lossOf));
+    let gain = 0;
+    // The simulator is far from linear, so a step that overshoots is shortened.
+    for (const share of [1, 0.5, 0.2]) {
+      const tried = solve(errors, share);
+      const triedErrors = replay.errors(limits, tried);
+      gain = 1 - sum(triedErrors.map(lossOf)) / loss;
+      if (gain <= 0) continue;
+      [costs, errors] = [tried, triedErrors];
+      break;
+    }
+    if (round < maxRounds && gain >= MIN_GAIN_SHARE) continue;
+    return {
+      costs,
+      // A wild bootstrap: each stretch's errors get a random factor, and the fit takes one step on those.
+      resample(count) {
+        const random = xorshift();
+        return Array.from({ length: count }, () => {
+          const factors = Array.from({ length: STRETCHES }, () => normal(random));
+          const factorAt = (index: number): number => factors[Math.floor((index * STRETCHES) / errors.length)] ?? 0;
+          const drawn = errors.map((error, index) => error * factorAt(index));
+          return solve(drawn, 1, costs, () => normal(random) / 2);
+        });
+      },
+    };
+  }
+}
+
+/** Measures each cost's effect on each error. Returns a function that gives the costs that would cancel some errors. */
+function linearized(replay: Replay, limits: Limits, around: Costs, errors: readonly number[]) {
+  const scales = Object.entries(scalesOf(around)) as [keyof Costs, [number, number]][];
+  const slopes = scales.map(([name, [size, probe]]) => {
+    const [low, high] = [Math.max(0, around[name] - probe * size), around[name] + probe * size];
+    const [below, above] = [low, high].map((value) => replay.errors(limits, { ...around, [name]: value }));
+    return errors.map((_, index) => (((above?.[index] ?? 0) - (below?.[index] ?? 0)) * size) / (high - low));
+  });
+  // With these weights, least squares minimizes `lossOf`.
+  const weights = errors.map((error) => 1 / lossOf(error) / ERRORS_FOR_ONE);
+  const dot = (a: readonly number[], b: readonly number[]): number =>
+    a.reduce((total, value, index) => total + value * (b[index] as number) * (weights[index] as number), 0);
+  const curvature = slopes.map((a) => slopes.map((b) => dot(a, b)));
+
+  return (toCancel: readonly number[], share: number, from = around, drift = (): number => 0): Costs => {
+    const pulls = slopes.map((slope) => drift() - dot(slope, toCancel));
+    // No cost is negative, and the two that set the scales at most halve in a round.
+    const floors = scales.map(([name, [size]]) => (name === 'step' || name === 'perToken' ? -0.5 : -from[name] / size));
+    const moves = scales.map(() => 0);
+    for (let sweep = 0; sweep < SOLVER_SWEEPS; sweep++) {
+      curvature.forEach((row, own) => {
+        const others = row.reduce((total, each, index) => total + (index === own ? 0 : each * (moves[index] ?? 0)), 0);
+        moves[own] = Math.max(floors[own] as number, ((pulls[own] as number) - others) / ((row[own] as number) + 1));
+      });
+    }
+    const moved = scales.map(([name, [size]], index) => [name, from[name] + share * size * (moves[index] as number)]);
+    return Object.fromEntries(moved);
+  };
+}

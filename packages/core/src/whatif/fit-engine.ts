@@ -1,0 +1,124 @@
+// Finds the scheduler's limits that nobody has stated, together with the step costs. vLLM tells neither, but a limit
+// that was reached shows in the times. One that was not reached stays in doubt.
+import type { SavedEngineModel } from '../engine/saved-model.ts';
+import { highest, sum } from '../numbers.ts';
+import type { Limits } from '../simulator/scheduler.ts';
+import { type CostFit, fitCosts, startingCosts } from './fit-costs.ts';
+import { type Costs, lossOf, Replay } from './replay-errors.ts';
+import { LIMIT_NAMES, LIMIT_OF, type LimitName, type Settings, withSettings } from './settings.ts';
+import type { RecordedCall } from './traffic.ts';
+
+export interface EngineFit extends CostFit {
+  limits: Limits;
+  /** For each limit that the recording leaves open: the values furthest from `limits` that fit it as well. */
+  doubts: Partial<Record<LimitName, number[]>>;
+}
+
+/** vLLM's defaults come first, since the first of those that fit as well is taken. */
+const TOKEN_BUDGETS = [2048, 8192, 16_384, 4096, 1024, 512, 256, 128, 64];
+const THRESHOLDS = [0, 4096, 2048, 1024, 512, 256];
+/** A limit that was never reached is simulated as this many times the most that was used. */
+const AMPLE_FACTOR = 16;
+/** Queues form before the KV cache is full, since a whole prompt must fit. */
+const KV_FACTORS = [1, 1.02, 1.05, 1.1, 1.2, 1.5, 0.97, 0.9];
+/** A candidate fits worse only if its loss is this many standard errors higher. Neighbours' errors go together, so not 2. */
+const MIN_STANDARD_ERRORS = 3;
+/** Limits and costs are fitted in turn, with at most so many rounds for the costs each time. */
+const COST_ROUNDS = [4, 4, 3];
+
+export function fitEngine(
+  calls: readonly RecordedCall[],
+  known: Settings,
+  learned: SavedEngineModel,
+  cache: { blockTokens: number; leastKvTokens: number },
+): EngineFit {
+  const replay = new Replay(calls);
+  const peak = peaksOf(replay.calls, cache.blockTokens);
+  const rows = replay.calls.map(({ row }) => row);
+  const peakUsage = highest(rows.map((row) => row.kvCacheUsage));
+  const ampleKvTokens = peakUsage ? peak.kvTokens / peakUsage : AMPLE_FACTOR * peak.kvTokens;
+  const slots = [learned.slots, peak.slots, highest(rows.map((row) => row.running)), peak.slots - 1, peak.slots + 1];
+  const candidates = {
+    slots: [AMPLE_FACTOR * peak.slots, 2 ** Math.ceil(Math.log2(peak.slots)), ...slots.flatMap((each) => each || [])],
+    kvTokens: [ampleKvTokens, ...KV_FACTORS.map((factor) => factor * peak.kvTokens)].map((tokens) =>
+      Math.max(cache.leastKvTokens, Math.round(tokens)),
+    ),
+    tokenBudget: TOKEN_BUDGETS,
+    prefillThreshold: THRESHOLDS,
+  };
+  // With both at their peaks, requests queue as they did, whichever of the two held them.
+  const atPeak = { slots: peak.slots, kvTokens: candidates.kvTokens[2] as number, tokenBudget: 2048 };
+  const asyncScheduling = learned.asyncScheduling ?? true;
+  let limits = withSettings({ ...atPeak, prefillThreshold: 0, blockTokens: cache.blockTokens, asyncScheduling }, known);
+  let fit: CostFit = { costs: startingCosts(rows, learned), resample: () => [] };
+  const doubts: EngineFit['doubts'] = {};
+
+  for (const [turn, rounds] of COST_ROUNDS.entries()) {
+    fit = fitCosts(replay, limits, fit.costs, rounds);
+    if (turn === COST_ROUNDS.length - 1) break;
+    const fitting = <Name extends keyof Limits>(name: Name, values: Limits[Name][]): Limits[Name][] =>
+      thoseThatFit(replay, fit.costs, [...new Set(values)], (value) => ({ ...limits, [name]: value }));
+    limits = { ...limits, asyncScheduling: fitting('asyncScheduling', [true, false])[0] };
+    for (const name of LIMIT_NAMES.filter((each) => known[each] === undefined)) {
+      const [value = 0, ...others] = fitting(LIMIT_OF[name], candidates[LIMIT_OF[name]]) as number[];
+      limits = { ...limits, [LIMIT_OF[name]]: value };
+      doubts[name] = doubtsOf(name, value, others, peakUsage !== undefined);
+    }
+  }
+  return { ...fit, limits, doubts };
+}
+
+function doubtsOf(name: LimitName, value: number, others: number[], hasKvGauge: boolean): number[] {
+  // Few set a threshold, and the gauge gives the size of a KV cache that never filled.
+  if ((name === 'long-prefill-token-threshold' && value === 0) || (name === 'kv-cache-tokens' && hasKvGauge)) return [];
+  // Nobody picks 23 slots, and a difference of a quarter is no doubt worth a question.
+  const likely = others.filter(
+    (each) => name !== 'max-num-seqs' || each % 8 === 0 || Number.isInteger(Math.log2(each)),
+  );
+  const ends = [Math.min(value, ...likely), Math.max(value, ...likely)];
+  return ends.filter((each) => Math.abs(each / value - 1) > 0.25);
+}
+
+/** In the order given: the best, and those that are not clearly worse, by a paired comparison of their errors. */
+function thoseThatFit<Value>(
+  replay: Replay,
+  costs: Costs,
+  values: Value[],
+  limitsOf: (value: Value) => Limits,
+): Value[] {
+  const losses = values.map((value) => replay.errors(limitsOf(value), costs).map(lossOf));
+  const best = losses.reduce((a, b) => (sum(b) < sum(a) ? b : a));
+  return values.filter((_, index) => {
+    const excess = best.map((loss, each) => (losses[index]?.[each] as number) - loss);
+    return sum(excess) <= MIN_STANDARD_ERRORS * Math.sqrt(sum(excess.map((each) => each * each)));
+  });
+}
+
+/** The most sequences that ran at once on a replica, and the most KV cache that they held, by the recorded times. */
+function peaksOf(calls: readonly RecordedCall[], blockTokens: number): { slots: number; kvTokens: number } {
+  const spans = calls.flatMap((call) => {
+    const { ttft, duration, phases, phaseSource } = call.row;
+    const prefill = phaseSource === 'estimated' ? 0 : (phases.prefill ?? 0);
+    return ttft === undefined
+      ? []
+      : { call, from: call.at + ttft - prefill, first: call.at + ttft, to: call.at + duration };
+  });
+  const peak = { slots: 1, kvTokens: blockTokens };
+  for (const { call, first: at } of spans) {
+    const running = spans.filter((other) => other.call.replica === call.replica && other.from <= at && at < other.to);
+    const shared = new Map<unknown, number>();
+    let own = 0;
+    for (const { call, first, to } of running) {
+      const tokens = at < first ? 0 : call.promptTokens + (call.outputTokens * (at - first)) / (to - first);
+      let start = 0;
+      for (const { key, endToken } of call.prefixes?.filter((prefix) => prefix.endToken <= tokens) ?? []) {
+        shared.set(key, endToken - start);
+        start = endToken;
+      }
+      own += tokens - start + blockTokens / 2;
+    }
+    peak.slots = Math.max(peak.slots, running.length);
+    peak.kvTokens = Math.max(peak.kvTokens, own + sum(shared.values()));
+  }
+  return peak;
+}

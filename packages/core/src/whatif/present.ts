@@ -1,0 +1,165 @@
+// Builds a simulation of the deployment as it is, from its recorded requests, and checks it against them.
+import { parseEngineModel, valueIn } from '../engine/saved-model.ts';
+import { formatCount, highest } from '../numbers.ts';
+import type { RequestRow } from '../row.ts';
+import { ROUTINGS, Router, type Routing } from '../simulator/routing.ts';
+import type { Limits } from '../simulator/scheduler.ts';
+import type { Simulated } from '../simulator/simulate.ts';
+import { formatTime, plural } from '../summary/format.ts';
+import { inTimeOrder, totalWeight, weightOf } from '../summary/weighted.ts';
+import type { TargetRules } from '../targets.ts';
+import { caveatsOf, misfitOf, obstacleIn } from './caveats.ts';
+import { type Figures, measuredFigures, middleOf, type Target, targetsOf } from './figures.ts';
+import { type EngineFit, fitEngine } from './fit-engine.ts';
+import type { Costs } from './replay-errors.ts';
+import { figuresOf, runsOf } from './runs.ts';
+import { LIMIT_NAMES, LIMIT_OF, MAX_REPLICAS, refusalOf, SettingError, type Settings } from './settings.ts';
+import { aroundSlowest, callsOf, engineOf, hasSize, type RecordedCall, waitOf } from './traffic.ts';
+
+export interface PresentOptions {
+  /** What cannot be learned. It overrides what can. */
+  current?: Settings;
+  /** In place of the targets that the spans were judged by. */
+  targets?: TargetRules;
+  /** Of a longer recording, so many around the slowest are taken. */
+  maxRequests?: number;
+}
+
+/** All that a simulation needs. */
+export interface Model {
+  calls: RecordedCall[];
+  targets: Target[];
+  /** The indexes of the calls whose wait was measured, over which figures are taken. */
+  counted: number[];
+  limits: Limits;
+  /** The best fit first, and then others that the recording supports. */
+  costs: Costs[];
+  /** The settings that were stated or learned. */
+  current: Settings;
+  /** Other values that the settings which were not could have. */
+  doubts: EngineFit['doubts'] & { routing?: Routing[] };
+  /** Whether the recording says where each request went. */
+  placed: boolean;
+  leastKvTokens: number;
+}
+
+/** Plain data. With a `refusal`, nothing can be predicted from it. */
+export interface Present {
+  requests: number;
+  measured: Figures;
+  baseline?: Figures;
+  refusal?: string;
+  notes: string[];
+  model?: Model & { runs: Simulated[] };
+}
+
+/** A search makes some hundred simulations, and this many requests keep it to about a minute. */
+const MAX_SIMULATED_REQUESTS = 25_000;
+/** Each prediction is made this many times. The truth falls outside nine draws one time in five, so ranges add a margin. */
+const RUNS = 9;
+/** vLLM's default before 0.35, and a divisor of the later one. */
+const DEFAULT_BLOCK_TOKENS = 16;
+/** A router is taken to follow a policy if this share of its choices do. Our count of open requests is not quite its own. */
+const MIN_ROUTING_AGREEMENT = 0.8;
+
+/** Throws a `SettingError` where `current` cannot be true. */
+export function simulatePresent(recorded: readonly RequestRow[], options: PresentOptions = {}): Present {
+  const { rows, notes } = rowsToSimulate(recorded, options.maxRequests ?? MAX_SIMULATED_REQUESTS);
+  const present = { requests: Math.round(totalWeight(rows)), measured: measuredFigures(rows), notes };
+  const engines = [...new Set(rows.map(engineOf))];
+  const refusal = engines.length > MAX_REPLICAS ? `At most ${MAX_REPLICAS} replicas are simulated.` : obstacleIn(rows);
+  if (refusal) return { ...present, refusal };
+
+  const config = rows.findLast((row) => row.replicaConfig)?.replicaConfig;
+  const blockTokens = Math.ceil(Math.abs(Number(valueIn(config, 'block_size')))) || blockTokensOf(rows);
+  const calls = callsOf(rows, engines, blockTokens);
+  if (valueIn(config, 'enable_prefix_caching') === 'False') for (const call of calls) call.prefixes = undefined;
+  const longest = highest(calls.map((call) => call.promptTokens + call.outputTokens)) ?? 0;
+  const leastKvTokens = (Math.ceil(longest / blockTokens) + 1) * blockTokens;
+  const reportedKvTokens = Number(valueIn(config, 'kv_cache_size_tokens'));
+  const known: Settings = {
+    'kv-cache-tokens': reportedKvTokens >= leastKvTokens ? reportedKvTokens : undefined,
+    replicas: engines.length,
+    ...options.current,
+  };
+  const placed = known.replicas === engines.length;
+  const problem =
+    placed || engines.length === 1 ? refusalOf(known, leastKvTokens) : `The spans are from ${engines.length} replicas.`;
+  if (problem) throw new SettingError(`--current cannot be right. ${problem}`);
+
+  const learned = parseEngineModel(rows.findLast((row) => row.engineModel)?.engineModel);
+  const routing = known.routing ?? (engines.length === 1 ? 'round-robin' : routingOf(calls, engines.length));
+  const fitted = placed ? calls : calls.map((call, index) => ({ ...call, replica: index % (known.replicas ?? 1) }));
+  const { limits, doubts, costs, resample } = fitEngine(fitted, known, learned, { blockTokens, leastKvTokens });
+  const current: Settings = { ...known, routing };
+  for (const name of LIMIT_NAMES) if (!doubts[name]?.length) current[name] ??= limits[LIMIT_OF[name]];
+  const model: Model = {
+    calls,
+    targets: targetsOf(calls, options.targets),
+    counted: [...calls.keys()].filter((index) => waitOf((calls[index] as RecordedCall).row) !== undefined),
+    limits,
+    costs: [costs, ...resample(RUNS - 1)],
+    current,
+    doubts: { ...doubts, routing: routing ? [] : ['least-requests', 'prefix'] },
+    placed,
+    leastKvTokens,
+  };
+  const runs = runsOf(model, {});
+  const baseline = middleOf(runs.map((run) => figuresOf(model, run)));
+  const misfit = misfitOf(present.measured, baseline, calls, runs[0] as Simulated);
+  notes.push(...caveatsOf(rows, calls));
+  return { ...present, baseline, refusal: misfit, model: { ...model, runs } };
+}
+
+function rowsToSimulate(recorded: readonly RequestRow[], most: number): { rows: RequestRow[]; notes: string[] } {
+  const reached = (row: RequestRow): boolean =>
+    hasSize(row) || (waitOf(row) !== undefined && row.replica !== undefined);
+  const failed = (row: RequestRow): boolean => row.ttft === undefined && /rejected|error|truncated/.test(row.outcome);
+  const all = inTimeOrder(recorded.filter((row) => reached(row) && !failed(row)));
+  // A replica that has been restarted with other settings is another engine.
+  const configs = new Map<string, string>();
+  const changed = all.findLastIndex(({ replica = '', replicaConfig }) => {
+    if (replicaConfig && !configs.has(replica)) configs.set(replica, replicaConfig);
+    return replicaConfig && configs.get(replica) !== replicaConfig;
+  });
+  let weight = 0;
+  const size = Math.ceil((most * all.length) / (totalWeight(all) || 1));
+  const rows = aroundSlowest(all.slice(changed + 1), (row) => row, size).filter((row) => {
+    weight += weightOf(row);
+    return weight <= 2 * most;
+  });
+  const [first, last] = [rows[0], rows.at(-1)];
+  if (rows.length === all.length || !first || !last) return { rows, notes: [] };
+  const why = changed < 0 ? 'around the slowest' : "since vLLM's settings last changed";
+  const range = `from ${formatTime(first.startMs)} to ${formatTime(last.startMs)}`;
+  return {
+    rows,
+    notes: [`Of ${plural(all.length, 'request')}, it takes the ${formatCount(rows.length)} ${why}, ${range}.`],
+  };
+}
+
+/** Cache hits are whole blocks. */
+function blockTokensOf(rows: readonly RequestRow[]): number {
+  const hits = rows.flatMap((row) => row.cachedTokens || []);
+  return (hits.length > 0 && [64, 32].find((size) => hits.every((hit) => hit % size === 0))) || DEFAULT_BLOCK_TOKENS;
+}
+
+/** The policy that would have made most of the recorded choices, if one would. */
+function routingOf(calls: readonly RecordedCall[], replicas: number): Routing | undefined {
+  const agreement = (routing: Routing): number => {
+    const router = new Router(routing, replicas, Infinity);
+    let open: RecordedCall[] = [];
+    const agreeing = calls.filter((call) => {
+      open = open.filter(({ at, row }) => at + row.duration > call.at);
+      router.openRequests.fill(0);
+      for (const { replica } of open) (router.openRequests[replica] as number)++;
+      const chosen = router.choose(call);
+      router.sent(call, call.replica);
+      open.push(call);
+      return chosen === call.replica;
+    });
+    return agreeing.length / calls.length;
+  };
+  const [best] = ROUTINGS.map((routing) => ({ routing, share: agreement(routing) })).sort((a, b) => b.share - a.share);
+  return best && best.share >= MIN_ROUTING_AGREEMENT ? best.routing : undefined;
+}

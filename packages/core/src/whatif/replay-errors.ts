@@ -1,0 +1,99 @@
+// Replays a part of the recording under a candidate engine, and says how far each request's times are from its own.
+import type { Limits } from '../simulator/scheduler.ts';
+import { type Call, type Deployment, type Simulated, simulate } from '../simulator/simulate.ts';
+import type { CostModel } from '../simulator/step-cost.ts';
+import { groupBy } from '../summary/weighted.ts';
+import { aroundSlowest, type RecordedCall, waitOf } from './traffic.ts';
+
+/** The cost of a step, and what a request takes outside the engine. */
+export interface Costs extends Required<CostModel> {
+  /** From the API server to the engine and back. */
+  handoff: number;
+  /** Only for requests whose tokenize phase was not measured. */
+  tokenizePerToken: number;
+}
+
+export function simulateWith(
+  calls: readonly RecordedCall[],
+  deployment: Deployment & { costs: Costs },
+  arrivalOf: (call: Call) => number = ({ at }) => at,
+): Simulated {
+  const { handoff, tokenizePerToken } = deployment.costs;
+  const timed = calls.map((call) => {
+    const tokenize = call.row.phases.tokenize === undefined ? call.promptTokens * tokenizePerToken : 0;
+    return { ...call, at: arrivalOf(call), frontendSeconds: call.frontendSeconds + handoff + tokenize };
+  });
+  return simulate(timed, deployment);
+}
+
+/**
+ * The times that are compared, each with the relative error that it has even under the right model. A wait is a few
+ * steps, of which the first is a matter of luck. A decode is the sum of many. The longest gap is a single step, and any
+ * pause of the host adds to it, but nothing else shows as well how large a step can get.
+ */
+const USUAL_ERRORS = { ttft: 0.1, prefill: 0.1, decode: 0.04, longestGap: 0.25 };
+/** Enough for a few figures, and few enough to replay some hundred times in a second or two. */
+const MAX_FITTED_REQUESTS = 400;
+
+interface Observation {
+  index: number;
+  kind: keyof typeof USUAL_ERRORS;
+  seconds: number;
+}
+
+export class Replay {
+  readonly calls: RecordedCall[] = [];
+  /** In order of arrival, on each replica. */
+  readonly #observations: Observation[] = [];
+  readonly #replicas: number;
+
+  /** Takes the requests around the slowest, from the replicas that had the slowest. */
+  constructor(all: readonly RecordedCall[]) {
+    const bySlowest = all.toSorted((a, b) => (waitOf(b.row) ?? 0) - (waitOf(a.row) ?? 0));
+    const byReplica = groupBy(all, ({ replica }) => replica);
+    const compared = new Set<RecordedCall>();
+    const replayed: [RecordedCall, replica: number][] = [];
+    let replicas = 0;
+    for (const replica of new Set(bySlowest.map((call) => call.replica))) {
+      const own = byReplica.get(replica) ?? [];
+      const part = aroundSlowest(own, ({ row }) => row, MAX_FITTED_REQUESTS - compared.size);
+      for (const call of part) compared.add(call);
+      // Those that were open at its start, or came before its end, shared its steps.
+      const [from, to] = [part[0]?.at ?? 0, Math.max(...part.map(endOf))];
+      const near = own.filter((call) => endOf(call) >= from && call.at <= to);
+      for (const call of near.slice(0, near.indexOf(part[0] as RecordedCall) + 2 * MAX_FITTED_REQUESTS))
+        replayed.push([call, replicas]);
+      replicas++;
+      if (compared.size > MAX_FITTED_REQUESTS / 2) break;
+    }
+    this.#replicas = replicas;
+    for (const [call, replica] of replayed.sort(([a], [b]) => a.at - b.at)) {
+      const index = this.calls.push({ ...call, replica, follows: undefined }) - 1;
+      if (call.measured && compared.has(call)) this.#observations.push(...observationsOf(call, index));
+    }
+  }
+
+  /** For each time that was measured: the logarithm of simulated over measured, in units of its usual error. */
+  errors(limits: Limits, costs: Costs): number[] {
+    const simulated = simulateWith(this.calls, { limits, costs, replicas: this.#replicas });
+    return this.#observations.map(({ index, kind, seconds }) => {
+      // A TTFT that is an estimate says nothing, but the time to the end of the reply is measured all the same.
+      const estimated = this.calls[index]?.row.ttftEstimated ? (simulated.ttft[index] as number) : 0;
+      const error = Math.log(((simulated[kind][index] as number) + estimated) / seconds) / USUAL_ERRORS[kind];
+      return Number.isFinite(error) ? error : 0;
+    });
+  }
+}
+
+/** Like the square for a small error, and like the absolute value for a large one, so that outliers do not rule the fit. */
+export const lossOf = (error: number): number => Math.sqrt(1 + error * error);
+
+const endOf = ({ at, row }: RecordedCall): number => at + row.duration;
+
+function observationsOf({ row, outputTokens }: RecordedCall, index: number): Observation[] {
+  const prefill = row.phaseSource === 'estimated' ? undefined : row.phases.prefill;
+  const times = row.ttftEstimated
+    ? { decode: row.duration }
+    : { ttft: row.ttft, prefill, decode: (row.itl ?? 0) * (outputTokens - 1), longestGap: row.longestStep };
+  return Object.entries(times).flatMap(([kind, seconds]) => (seconds ? ({ index, kind, seconds } as Observation) : []));
+}

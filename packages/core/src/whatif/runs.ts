@@ -1,0 +1,53 @@
+// Simulates a model under changed settings: once at its best fit, or many times over all that is unsure.
+import { normal, xorshift } from '../random.ts';
+import type { Simulated } from '../simulator/simulate.ts';
+import { type Figures, simulatedFigures } from './figures.ts';
+import type { Model } from './present.ts';
+import { type Costs, simulateWith } from './replay-errors.ts';
+import { type Settings, tenantCapOf, withSettings } from './settings.ts';
+
+/**
+ * A cost model is a line through the step sizes that were seen, and real kernels bend. So each of decoding and prefill
+ * is taken to be off by this share, as a standard deviation, for each doubling or halving of its steps' size.
+ */
+const ERROR_FOR_EACH_DOUBLING = 0.03;
+
+/** With `random`, each request arrives up to half a step earlier or later, as in another run of the same traffic. */
+export function runOf(model: Model, set: Settings, costs = model.costs[0] as Costs, random?: () => number): Simulated {
+  const { current, placed } = model;
+  const { replicas = 1, routing = 'round-robin', traffic = 1 } = { ...current, routing: current.routing, ...set };
+  // A router that looks at the load would choose otherwise once anything has changed.
+  const rerouted = Object.keys(set).length > 0 && routing !== 'round-robin';
+  const asRecorded =
+    placed && replicas === current.replicas && !rerouted && (set.routing ?? current.routing) === current.routing;
+  const limits = withSettings(model.limits, set);
+  const deployment = {
+    limits,
+    costs,
+    replicas,
+    routing: asRecorded ? undefined : routing,
+    tenantCap: tenantCapOf(set),
+  };
+  let latest = -Infinity;
+  return simulateWith(model.calls, deployment, ({ at }) => {
+    latest = Math.max(latest, at / traffic + (random ? (random() - 0.5) * costs.step : 0));
+    return latest;
+  });
+}
+
+/** One run for each of the model's costs. `seen` is a run of the present, against which the steps' sizes are held. */
+export function runsOf(model: Model, set: Settings, seen?: Simulated): Simulated[] {
+  const best = runOf(model, set);
+  const random = xorshift();
+  const factorFor = (size: keyof Simulated['stepSize']): number => {
+    const doublings = Math.abs(Math.log2(best.stepSize[size] / (seen ?? best).stepSize[size])) || 0;
+    return Math.exp(normal(random) * ERROR_FOR_EACH_DOUBLING * doublings);
+  };
+  const others = model.costs.slice(1).map((costs) => {
+    const bent = { step: costs.step * factorFor('sequences'), perToken: costs.perToken * factorFor('prefillTokens') };
+    return runOf(model, set, { ...costs, ...bent }, random);
+  });
+  return [best, ...others];
+}
+
+export const figuresOf = (model: Model, run: Simulated): Figures => simulatedFigures(model, run, model.counted);

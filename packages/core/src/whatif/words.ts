@@ -1,0 +1,61 @@
+// The sentences in which the terminal and the page give an option.
+import { formatSeconds } from '../numbers.ts';
+import { formatItl, percent, plural } from '../summary/format.ts';
+import type { GroupChange } from './predict.ts';
+import type { Present } from './present.ts';
+import type { Option } from './search.ts';
+import { changeWords, type Settings } from './settings.ts';
+
+/** A group pays if its median TTFT or ITL rises by more than this factor. Less is within the error of a prediction. */
+const MIN_PAYING_FACTOR = 1.1;
+
+export function costWords(current: Settings, set: Settings, groups: readonly GroupChange[]): string {
+  const added = (set.replicas ?? 0) - (current.replicas ?? 1);
+  const grows = (name: 'max-num-seqs' | 'max-num-batched-tokens'): boolean => Number(set[name]) > Number(current[name]);
+  const kvFactor = Number(set['kv-cache-tokens']) / Number(current['kv-cache-tokens']);
+  const [payer] = groups
+    .flatMap(({ by, name, baseline, predicted }) =>
+      (['ttft', 'itl'] as const).map((kind) => {
+        const [before = 1, after = 1, show] = [
+          baseline[kind].p50,
+          predicted[kind].p50,
+          kind === 'itl' ? formatItl : formatSeconds,
+        ];
+        const who = by === 'tenant' ? `the tenant ${name}` : `prompts of ${name}`;
+        return {
+          factor: after / before,
+          text: `For ${who}, median ${kind.toUpperCase()} rises from ${show(before)} to ${show(after)}.`,
+        };
+      }),
+    )
+    .sort((a, b) => b.factor - a.factor);
+  return [
+    added > 0 && `It takes ${plural(added, 'more replica')}.`,
+    kvFactor > 1 && `It takes ${+kvFactor.toFixed(1)} times the GPU memory for the KV cache.`,
+    (set.routing || set['tenant-concurrency']) && 'Set it in the gateway or router.',
+    payer && payer.factor > MIN_PAYING_FACTOR ? payer.text : 'No group of requests gets slower by a tenth.',
+    (grows('max-num-seqs') || grows('max-num-batched-tokens')) && 'vLLM may have a little less room for its KV cache.',
+  ]
+    .filter(Boolean)
+    .join(' ');
+}
+
+/** What an option gains, against a simulation of the present. */
+export function gainWords({ baseline, requests }: Present, { gained, predicted }: Option): string {
+  const p99 = `P99 TTFT from ${formatSeconds(baseline?.ttft.p99 ?? 0)} to ${formatSeconds(predicted.ttft.p99 ?? 0)}`;
+  const slow = `slow first tokens go from ${percent(baseline?.slow ?? 0)} to ${percent(predicted.slow)}`;
+  return `${gained} more of ${plural(requests, 'request')} meet both targets: ${slow}, and ${p99}.`;
+}
+
+/** The first option as a remedy, in place of a cause's fixed sentence. */
+export function remedyWords(present: Present, option: Option): string {
+  const advice = `${option.free ? 'Use' : 'No flag helps: you need'} ${changeWords(option.set)}.`;
+  return `${advice} In a simulation, ${gainWords(present, option)} ${option.cost}`;
+}
+
+export function headroomWords(headroom: number): string {
+  if (headroom === 0) return 'Even with far less traffic, P99 TTFT would be over the target.';
+  return headroom < 1
+    ? `Traffic would have to fall by ${percent(1 - headroom)} for P99 TTFT to meet the target.`
+    : `Traffic can grow by ${percent(headroom - 1)} before P99 TTFT passes the target.`;
+}
