@@ -38,6 +38,9 @@ export function joinedRow(prefill: RequestRow, decode: RequestRow): RequestRow {
     wait: waited === undefined ? {} : added([prefill.wait, decode.wait, { unexplained: gap }], waited, 'kv_transfer'),
     blocked: prefill.blocked,
     missReason: prefill.missReason,
+    recomputed: prefill.recomputed,
+    // The row names the decode engine, whose prefix cache is not the one that decides what is computed.
+    fingerprints: undefined,
     inputTokens: decode.inputTokens ?? prefill.inputTokens,
     cachedTokens: prefill.cachedTokens,
     waiting: highest([prefill.waiting, decode.waiting]),

@@ -1,4 +1,5 @@
 // Compares what vLLM said of its settings in two runs. Replicas come and go, so each run's replicas are taken together.
+import { legsOf } from '../legs/pair.ts';
 import type { RequestRow } from '../row.ts';
 
 /** Each side has the values that its replicas had, which are none where the setting was not set. */
@@ -47,7 +48,8 @@ function covers(setting: string, values: string[], others: string[]): boolean {
 
 function settingsOf(rows: readonly RequestRow[]): Map<string, Set<string>> {
   const configs = new Set<string>();
-  for (const { replicaConfig } of rows) if (replicaConfig && configs.size < MAX_CONFIGS) configs.add(replicaConfig);
+  for (const { replicaConfig } of rows.flatMap(legsOf))
+    if (replicaConfig && configs.size < MAX_CONFIGS) configs.add(replicaConfig);
   const settings = new Map<string, Set<string>>();
   for (const [, setting = '', value = ''] of [...configs].join(' ').matchAll(/(?<!\S)(\w+)=(\S+)/g))
     settings.set(setting, (settings.get(setting) ?? new Set<string>()).add(value));

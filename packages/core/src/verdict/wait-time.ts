@@ -175,7 +175,9 @@ function arrivalOf(
     if (!slice) break;
     if (slice.isStep && slice.to - queuedAt > queuedAt - slice.from) continue;
     if (slice.isStep) return Math.min(arrivedAt, slice.from);
-    if ((timeline.unclaimed[index] ?? 0) > (slice.to - slice.from) / 2) return arrivedAt - slice.decodeStepSeconds;
+    // With no prefill, the step in which it came was a decode step. A prefill engine runs none, and was idle.
+    if ((timeline.unclaimed[index] ?? 0) > (slice.to - slice.from) / 2)
+      return arrivedAt - (record.leg === 'prefill' ? 0 : slice.decodeStepSeconds);
     arrivedAt = Math.max(slice.from, queuedAt - longest * slice.slowdown);
   }
   return arrivedAt;
