@@ -138,6 +138,13 @@ test.each([aiperf, guidellm])('a warm-up is in no figure: %o', async (fileOf) =>
   expect(await summaryOf(fileOf([cold, FEW[0]]))).toMatchObject({ requests: 1, counts: { slow: 0 } });
 });
 
+test('an end that the client reads late does not hide the full slots', async () => {
+  const late = structuredClone(WAITING_FOR_SLOTS);
+  const { times } = late[10];
+  times[times.length - 1] += 0.15;
+  expect((await summaryOf(guidellm(late))).cause).toBe('queue_saturation');
+});
+
 test("a sample of GuideLLM's requests is weighted, and gets no cause", async () => {
   const totals = { successful: 10 * BEHIND_A_LONG_PROMPT.length };
   expect(await summaryOf(guidellm(BEHIND_A_LONG_PROMPT, { totals }))).toMatchObject({

@@ -88,6 +88,8 @@ function* eventsOf(arrivals: ReplayedRequest[], slots: Slots | undefined): Gener
     }
     yield* due.sort((a, b) => a[0] - b[0]);
     // The gauges are worked out as from vLLM's spans. The head of the queue is in prefill, unless the slots are full.
+    // An end that the client read late must not pass for one more slot.
+    decoding = Math.min(decoding, slots?.count ?? decoding);
     const heldAt = slots && decoding + waiting > slots.count && slots.areFullAt(at) ? slots.count : undefined;
     const running = heldAt ?? decoding + Math.min(1, waiting);
     const fromSpans = { decoding: heldAt ?? decoding, queueHeld: heldAt !== undefined };

@@ -8,6 +8,8 @@ const MAX_PREFILL_COST_RATIO = 2;
 const MAX_STEP_SPREAD_SECONDS = 0.005;
 /** From one request's end to its successor's first token: the step that was already planned, and a short prefill. */
 const HANDOVER_STEPS = 3;
+/** A client that reads an end late seems to have one request too many. That can last for this share of a run. */
+const MAX_JITTER_SHARE = 0.01;
 
 /** Until its first token, or until its client gave up. A request that failed or was not streamed has no known wait. */
 export function waitEndOf({ firstTokenAt, outcome, endedAt }: RequestRecord): number | undefined {
@@ -65,13 +67,25 @@ export function slotsOf(records: readonly RequestRecord[], overlong: ReadonlySet
   }
   changes.sort((a, b) => a[0] - b[0]);
   const now = { decoding: 0, handedOver: 0, waiting: 0 };
-  let count = 0;
   const ranges = changes.map(([from, name, by], index) => {
     now[name] += by;
     const seconds = (changes[index + 1]?.[0] ?? from) - from;
-    if (seconds > MAX_STEP_SPREAD_SECONDS) count = Math.max(count, now.decoding);
-    return { from, taken: now.decoding + now.handedOver, waited: seconds * now.waiting };
+    return {
+      from,
+      seconds,
+      decoding: now.decoding,
+      taken: now.decoding + now.handedOver,
+      waited: seconds * now.waiting,
+    };
   });
+  const busiestFirst = ranges.filter(({ decoding }) => decoding > 0).sort((a, b) => b.decoding - a.decoding);
+  let jitterSeconds = MAX_JITTER_SHARE * sum(busiestFirst.map(({ seconds }) => seconds));
+  let count = 0;
+  for (const { decoding, seconds } of busiestFirst) {
+    count = decoding;
+    jitterSeconds -= seconds;
+    if (jitterSeconds < 0) break;
+  }
   const waitedWhileFull = sum(ranges.map(({ taken, waited }) => (taken >= count ? waited : 0)));
   if (count === 0 || waitedWhileFull <= sum(ranges.map(({ waited }) => waited)) / 2) return undefined;
   const takenAt = (at: number): number => ranges[partitionPoint(ranges, ({ from }) => from <= at) - 1]?.taken ?? 0;
