@@ -68,7 +68,9 @@ export function failureOf(error: ExportError): Failure {
 
 function quoted(details: unknown): string {
   if (typeof details !== 'string' || details.trim() === '') return '';
-  return `: "${details.trim().slice(0, MAX_DETAILS_CHARACTERS).replace(/\p{C}/gu, ' ')}"`;
+  // grpc-js adds the time of its last attempt, which would make a new log line of each retry.
+  const text = details.replace(/ \(\d{4}-[\d-]+T[\d:.]+Z\)/, '');
+  return `: "${text.trim().slice(0, MAX_DETAILS_CHARACTERS).replace(/\p{C}/gu, ' ')}"`;
 }
 
 /** `google.rpc.Status` has `details` (3), each with a `type_url` (1) and a `value` (2). RetryInfo has a Duration (1). */

@@ -223,3 +223,14 @@ test("a receiver's words are cut short, cannot forge a line, and are left out wh
     'cannot export: gRPC UNAUTHENTICATED. Check the credentials in OTEL_EXPORTER_OTLP_HEADERS.',
   ]);
 });
+
+test('an outage over gRPC has one status, however often it is tried', async () => {
+  const errors = [1, 2].map((second) => ({
+    code: 14,
+    details: `Failed to connect (2026-01-01T00:00:0${second}.000Z)`,
+  }));
+  const { queue, statuses } = failingWith(...errors);
+  queue.add(group('request'));
+  await vi.advanceTimersByTimeAsync(1000);
+  expect([...new Set(statuses)]).toEqual(['cannot export: gRPC UNAVAILABLE: "Failed to connect"', 'exporting spans']);
+});
