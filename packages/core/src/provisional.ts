@@ -135,11 +135,17 @@ export class ProvisionalVerdicts {
   #recordSoFar({ start, request, record }: Unreported, now: number): RequestRecord {
     if (record) return record;
     const { prompt, arrivedAt: headersAt, firstTokenAt, streamed = false, paused } = request ?? {};
-    const queuedUntil = request && !streamed ? this.#engine.occupancy.queuedUntil(request) : Number.NEGATIVE_INFINITY;
-    const wasQueued = queuedUntil > (start.sentAt ?? now);
+    const queuedUntil = request && !streamed ? this.#engine.occupancy.queuedUntil(request) : undefined;
     return recordOf(
-      { ...start, prompt, headersAt, firstTokenAt, streamed: streamed || wasQueued, unobserved: paused },
-      { model: start.model, endedAt: wasQueued ? queuedUntil : now, outcome: 'client_closed' },
+      {
+        ...start,
+        prompt,
+        headersAt,
+        firstTokenAt,
+        streamed: streamed || queuedUntil !== undefined,
+        unobserved: paused,
+      },
+      { model: start.model, endedAt: queuedUntil ?? now, outcome: 'client_closed' },
     );
   }
 
@@ -150,7 +156,9 @@ export class ProvisionalVerdicts {
     const latest = this.#latest.get(entry);
     const growth = latest?.over === over ? waited / latest.waited : Number.NaN;
     if (latest?.verdict && growth >= 1 && growth <= maxGrowth) return stretched(latest.verdict, growth);
-    const verdict = this.#judge.wait(record, entry.request, this.#context.targetsOf(entry));
+    const { request } = entry;
+    const queuedUntil = request && !over && !entry.record ? this.#engine.occupancy.queuedUntil(request) : undefined;
+    const verdict = this.#judge.wait(record, request, this.#context.targetsOf(entry), queuedUntil);
     this.#latest.set(entry, { waited, over, verdict });
     return verdict;
   }

@@ -9,6 +9,7 @@ export const adapterWait = defineCause({
   wait: {
     meaning: 'Every LoRA slot (`--max-loras`) was held by other adapters, or its adapter was being loaded.',
     mark: { light: '#c2255c', dark: '#faa2c1', path: 'M-5-5h3.4v5.4h3.2V-5H5V5H-5z' },
+    resource: { kind: 'adapterSlots', words: 'the LoRA slots' },
     detect(facts) {
       const [held, { own }] = [heldSeconds(facts), facts.adapterLoads];
       if (held + own === 0) return undefined;

@@ -25,6 +25,8 @@ export interface Neighbour
   endedAt?: number;
   /** For an unstreamed request that has not ended: the time by which it presumably had its first token. */
   presumedFirstTokenBy?: number;
+  /** For the subject of a provisional verdict: the gauges show that its prefill had not begun by then. */
+  queuedUntil?: number;
   /** As vLLM reported it. */
   prefillSeconds?: number;
   prompt?: Prompt;

@@ -1,4 +1,4 @@
-// Remembers which tenants held an engine's sequence slots and KV cache while requests were queued for them.
+// Remembers which tenants held an engine's sequence slots, KV cache and adapter slots while requests were queued for them.
 import { largest, sum } from '../numbers.ts';
 import type { SchedulerSample } from '../samples.ts';
 import { Series } from '../series.ts';
@@ -7,7 +7,7 @@ import type { Interval } from './evidence.ts';
 import type { Running } from './occupancy.ts';
 
 /** What a request can queue for. */
-export type Resource = 'slots' | 'kvCache';
+export type Resource = 'slots' | 'kvCache' | 'adapterSlots';
 
 /** One tenant's part of a resource. The requests that have no tenant count as one more. */
 export interface Holding {
@@ -36,6 +36,10 @@ const MARGIN_SECONDS = 0.25;
 /** How much of a resource each of these requests holds, in any unit. */
 const AMOUNTS: Record<Resource, (running: readonly Running[], sample: SchedulerSample) => number[]> = {
   slots: (running) => running.map(({ request }) => request.sequences),
+  adapterSlots(running) {
+    const users = groupBy(running, ({ request }) => request.adapter);
+    return running.map(({ request: { adapter } }) => (adapter ? 1 / (users.get(adapter)?.length ?? 1) : 0));
+  },
   // With prefix caching, requests that begin alike share those blocks. Our prefix index cuts prompts where their content
   // says, so two of one tenant whose served prefixes are equally long almost surely have the same one.
   kvCache(running, { prefixCaching = true }) {
@@ -58,7 +62,12 @@ export class Holdings {
     const ours = sum(running.map(({ request }) => request.sequences));
     const knownShare = Math.min(1, ours / (sample.running || ours));
     const of = (resource: Resource): Holding[] => holdingsOf(running, AMOUNTS[resource](running, sample), knownShare);
-    this.#snapshots.add({ at: sample.at, slots: of('slots'), kvCache: of('kvCache') });
+    this.#snapshots.add({
+      at: sample.at,
+      slots: of('slots'),
+      kvCache: of('kvCache'),
+      adapterSlots: of('adapterSlots'),
+    });
   }
 
   /** The tenant that held the most on average. Its requests are as they were when their answers were longest. */

@@ -1,6 +1,6 @@
 // Says which of an engine's requests are running, and which are still in its queue. A stream shows that with its first
-// token. An unstreamed request shows nothing until it ends, but vLLM's gauge counts what runs, and its queue is first
-// come, first served. So the running sequences that no stream accounts for are the oldest unstreamed requests.
+// token. An unstreamed request shows nothing until it ends, but vLLM's gauge counts what runs, and its queue is served by
+// priority and then in order. So the running sequences that no stream accounts for are the first unstreamed requests.
 import { type SchedulerSample, tokensBetween } from '../samples.ts';
 import type { EngineModel } from './engine-model.ts';
 import { promptTokens } from './prefill-cost.ts';
@@ -32,22 +32,26 @@ export class Occupancy {
   #steps = 0;
   /** When the gauges last showed that some request was not being served. */
   #queueSeenAt = Number.NEGATIVE_INFINITY;
+  /** When they last showed that no stream was in its prefill. */
+  #streamsQueuedAt = Number.NEGATIVE_INFINITY;
 
   constructor(engine: EngineModel) {
     this.#engine = engine;
   }
 
   sample(sample: SchedulerSample): void {
-    const { requests, stalledSince } = this.#engine;
+    const { stalledSince } = this.#engine;
     const before = this.#sample;
     const generated = tokensBetween(before, sample);
     this.#sample = sample;
     this.#steps += Math.max(0, generated / Math.max(1, sample.running ?? 1)) || 0;
     // Only a step updates the gauges. Those of a hung engine still count requests that have left, and none that came since.
     const stepped = generated !== 0 || sample.kvCacheUsage !== before?.kvCacheUsage;
-    if (stepped && requests.unstreamed.size > 0) this.#admit(sample.running ?? 0);
-    if ((sample.waiting || stalledSince !== undefined) && this.#trustsGauges())
-      this.#queueSeenAt = sample.at - GAUGE_LAG_SECONDS;
+    const allAccountedFor = stepped && this.#admit(sample.running ?? 0) <= 0;
+    // While the scheduler skips some requests, as for their adapters, the order of the queue does not say which ones run.
+    if (!(sample.waiting || stalledSince !== undefined) || sample.skipped || !this.#trustsGauges()) return;
+    this.#queueSeenAt = sample.at - GAUGE_LAG_SECONDS;
+    if (allAccountedFor) this.#streamsQueuedAt = this.#queueSeenAt;
   }
 
   /** Absent where we cannot tell, and once it has ended. */
@@ -62,10 +66,13 @@ export class Occupancy {
     return this.#queueSeenAt > this.#engine.now - MAX_GAUGE_AGE_SECONDS ? 'waiting' : undefined;
   }
 
-  /** The latest time at which an unstreamed request is known to have had no token. It can be before its sending. */
-  queuedUntil(request: TrackedRequest): number {
-    if (this.#waitsOnStall(request)) return this.#engine.now;
-    return this.#admissions.get(request)?.queuedUntil ?? this.#queueSeenAt;
+  /** The latest time at which a request is known to have been in the queue. That of a stream is asked before its token. */
+  queuedUntil(request: TrackedRequest): number | undefined {
+    const unstreamedUntil = this.#waitsOnStall(request) ? this.#engine.now : this.#queueSeenAt;
+    const until = request.streamed
+      ? this.#streamsQueuedAt
+      : (this.#admissions.get(request)?.queuedUntil ?? unstreamedUntil);
+    return until > request.sentAt ? until : undefined;
   }
 
   /** Streams that are still in their prefill are left out, since we cannot tell them from those in the queue. */
@@ -85,21 +92,27 @@ export class Occupancy {
     return running;
   }
 
-  /** A request that has been seen to run never counts as queued again, so a gauge that dips raises no false alarm. */
-  #admit(runningSequences: number): void {
+  /**
+   * Returns how many running sequences are left over. A request that has been seen to run never counts as queued again,
+   * so a gauge that dips raises no false alarm.
+   */
+  #admit(runningSequences: number): number {
     const { decoding, unstreamed, waitingStreams } = this.#engine.requests;
     const [firstStream] = waitingStreams;
     let unaccounted = runningSequences;
     for (const { sequences, paused } of decoding) if (!paused) unaccounted -= sequences;
-    for (const request of unstreamed) {
+    const queue: TrackedRequest[] = [];
+    for (const request of unstreamed)
+      if (this.#admissions.has(request)) unaccounted -= request.sequences;
+      else queue.push(request);
+    for (const request of queue.sort((a, b) => (a.priority ?? 0) - (b.priority ?? 0))) {
       // A stream that is ahead of it may be in its prefill, which counts as running.
-      const reserved = firstStream && firstStream.sentAt < request.sentAt ? 1 : 0;
-      if (!this.#admissions.has(request)) {
-        if (unaccounted <= reserved && request.presumedFirstTokenBy === undefined) break;
-        this.#admissions.set(request, { queuedUntil: this.#queueSeenAt, atStep: this.#steps });
-      }
+      const isBehindStream = firstStream && firstStream.sentAt < request.sentAt && !request.priority;
+      if (unaccounted <= (isBehindStream ? 1 : 0) && request.presumedFirstTokenBy === undefined) break;
+      this.#admissions.set(request, { queuedUntil: this.#queueSeenAt, atStep: this.#steps });
       unaccounted -= request.sequences;
     }
+    return unaccounted;
   }
 
   /** A frozen process serves no gauges, but it has not begun what came after its last step, or was queued at that step. */

@@ -25,7 +25,8 @@ export function withHolder(
   { isolateTenants }: Targets,
 ): WaitVerdict {
   const resource = resourceOf(verdict.cause);
-  if (!resource) return verdict;
+  // Nobody holds an adapter that is being loaded.
+  if (!resource || verdict.rule === 'adapter_loading') return verdict;
   const from = record.sentAt ?? record.startedAt;
   const admittedAt = (waitEndOf(record) ?? from) - ((record.timing ?? verdict.estimate)?.prefill ?? 0);
   const holding = holdings.largestDuring({ from, to: admittedAt }, resource.kind);

@@ -27,8 +27,13 @@ export class Judge {
     this.#engine = engine;
   }
 
-  /** Nothing, where the end of the wait is unknown. */
-  wait(record: RequestRecord, request: TrackedRequest | undefined, targets: Targets): WaitVerdict | undefined {
+  /** Nothing, where the end of the wait is unknown. `queuedUntil` is for a request that has had no token so far. */
+  wait(
+    record: RequestRecord,
+    request: TrackedRequest | undefined,
+    targets: Targets,
+    queuedUntil?: number,
+  ): WaitVerdict | undefined {
     const to = waitEndOf(record);
     if (to === undefined) return undefined;
     const from = record.sentAt ?? to;
@@ -40,6 +45,8 @@ export class Judge {
         queued.push(this.#second(second, request.rank));
     }
     const evidence = this.#engine.evidenceAround({ from: queued.at(-1)?.to ?? from, to }, request);
+    if (queuedUntil)
+      evidence.neighbours = evidence.neighbours.map((each) => (each === request ? { ...each, queuedUntil } : each));
     const verdict = waitVerdict(this.#engine.router.withLeg(record), to, evidence, queued, targets);
     if (request && WAITS_IN_TURN.includes(verdict.cause)) {
       const admittedAt = to - ((record.timing ?? verdict.estimate)?.prefill ?? 0);

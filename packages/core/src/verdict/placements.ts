@@ -98,6 +98,7 @@ export function placementsOf({ neighbours, learned, from, to }: Evidence, slices
       const latest = latestStarts.get(placement) ?? last;
       placement.first = Math.max(earliest, Math.min(latest, turn), runStarts[last] ?? 0);
     }
+    if (request.queuedUntil) placement.first = Math.max(placement.first, startingAfter(request.queuedUntil));
     if (done) placement.first = Math.min(placement.first, last);
     // Two steps whose chunks came together look like one. The step that we took for planned ahead was then its own.
     if (done && placement.first === earliest && excessIn(placement) < leastSecondsOf(request))
