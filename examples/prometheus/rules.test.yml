@@ -42,18 +42,45 @@ tests:
           - exp_labels: { severity: critical, replica: none }
             exp_annotations: { summary: P99 TTFT on none is 19.8s. }
 
-  - name: a missed target is reported with its cause, but not for a stray request
-    interval: 1m
+  - name: a flood after a calm hour fires within two minutes, names its cause and holder, and clears when it ends
+    interval: 30s
     input_series:
-      - { series: 'tokenwait_ttft_seconds_count{replica="a", first_token="true"}', values: 0+90x20 }
-      - { series: 'tokenwait_ttft_seconds_count{replica="a", first_token="false"}', values: 0+10x20 }
-      - { series: 'tokenwait_slow_requests_total{replica="a", cause="kv_pressure"}', values: 0+9x20 }
-      - { series: 'tokenwait_slow_requests_total{replica="a", cause="long_prompt"}', values: 0+1x20 }
-      - { series: 'tokenwait_ttft_seconds_count{replica="busy", first_token="true"}', values: 0+4000x20 }
-      - { series: 'tokenwait_slow_requests_total{replica="busy", cause="cache_miss"}', values: 0+20x20 }
-      - { series: 'tokenwait_ttft_seconds_count{replica="quiet", first_token="true"}', values: 0+1x20 }
-      - { series: 'tokenwait_slow_requests_total{replica="quiet", cause="long_prompt"}', values: 0+0.2x20 }
+      - { series: 'tokenwait_requests_sent_total{replica="a"}', values: 0+100x140 }
+      - {
+          series: 'tokenwait_slow_requests_total{replica="a", cause="queue_saturation"}',
+          values: 0+0x120 100+100x7 800+0x11,
+        }
+      - { series: 'tokenwait_slow_requests_total{replica="a", cause="long_prompt"}', values: 0+0x140 }
+      - {
+          series: 'tokenwait_slow_requests_waiting{replica="a", cause="queue_saturation", holder="batch"}',
+          values: _x121 90+0x7,
+        }
+      - {
+          series: 'tokenwait_slow_requests_waiting{replica="a", cause="queue_saturation", holder="chat"}',
+          values: _x121 5+0x7,
+        }
     alert_rule_test:
+      - { eval_time: 60m, alertname: TokenwaitTtftBudgetBurning, exp_alerts: [] }
+      - eval_time: 61m
+        alertname: TokenwaitTtftBudgetBurning
+        exp_alerts:
+          - exp_labels: { severity: critical, replica: a }
+            exp_annotations:
+              summary: 20% of requests to a miss the TTFT target. The commonest cause is queue_saturation. The holder is batch.
+      - { eval_time: 66m, alertname: TokenwaitTtftBudgetBurning, exp_alerts: [] }
+
+  - name: a slow burn is a warning with its cause, and neither calm traffic nor a stray request is anything
+    interval: 30s
+    input_series:
+      - { series: 'tokenwait_requests_sent_total{replica="a"}', values: 0+100x40 }
+      - { series: 'tokenwait_slow_requests_total{replica="a", cause="kv_pressure"}', values: 0+9x40 }
+      - { series: 'tokenwait_slow_requests_total{replica="a", cause="long_prompt"}', values: 0+1x40 }
+      - { series: 'tokenwait_requests_sent_total{replica="busy"}', values: 0+4000x40 }
+      - { series: 'tokenwait_slow_requests_total{replica="busy", cause="cache_miss"}', values: 0+20x40 }
+      - { series: 'tokenwait_requests_sent_total{replica="quiet"}', values: 0+0.1x40 }
+      - { series: 'tokenwait_slow_requests_total{replica="quiet", cause="long_prompt"}', values: 0+0.1x40 }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: TokenwaitTtftBudgetBurning, exp_alerts: [] }
       - eval_time: 15m
         alertname: TokenwaitTtftOverTarget
         exp_alerts:

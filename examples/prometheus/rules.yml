@@ -12,18 +12,43 @@ groups:
       - record: replica_cause:tokenwait_slow_requests:increase5m
         expr: sum by (replica, cause) (increase(tokenwait_slow_requests_total[5m]))
 
-      # P99 is over the target when more than 1% are. So this follows --ttft-target, for each model, with no bucket error.
-      - alert: TokenwaitTtftOverTarget
+      - record: replica_cause_holder:tokenwait_slow_requests_waiting:sum5m
+        expr: sum by (replica, cause, holder) (sum_over_time(tokenwait_slow_requests_waiting[5m]))
+
+      # The share of requests that miss their own TTFT target. Each counts while it still waits. The least denominator
+      # keeps a few slow requests on a quiet replica from passing for an incident.
+      - record: replica:tokenwait_slow_requests:ratio1m
         expr: |
-          (sum by (replica) (replica_cause:tokenwait_slow_requests:increase5m) >= 3)
-          / sum by (replica) (increase(tokenwait_ttft_seconds_count[5m])) > 0.01
-        for: 10m
-        labels: { severity: warning }
+          clamp_max(sum by (replica) (increase(tokenwait_slow_requests_total[1m]))
+          / clamp_min(sum by (replica) (increase(tokenwait_requests_sent_total[1m])), 10), 1)
+      - record: replica:tokenwait_slow_requests:ratio5m
+        expr: |
+          clamp_max(sum by (replica) (increase(tokenwait_slow_requests_total[5m]))
+          / clamp_min(sum by (replica) (increase(tokenwait_requests_sent_total[5m])), 50), 1)
+      - record: replica:tokenwait_slow_requests:ratio1h
+        expr: |
+          clamp_max(sum by (replica) (increase(tokenwait_slow_requests_total[1h]))
+          / clamp_min(sum by (replica) (increase(tokenwait_requests_sent_total[1h])), 500), 1)
+
+      # The objective is that 99% meet the target, so the error budget is 1%. Each alert needs a burn rate over two
+      # windows: the long one shows that it matters, and the short one that it still goes on.
+      - alert: TokenwaitTtftBudgetBurning # at 14.4 times the budget
+        expr: replica:tokenwait_slow_requests:ratio5m > 0.144 and replica:tokenwait_slow_requests:ratio1m > 0.144
+        labels: { severity: critical }
         annotations:
-          summary: >-
+          summary: &slow-requests >-
             {{ $value | humanizePercentage }} of requests to {{ or $labels.replica "the proxy" }} miss the TTFT target.
             {{- range printf "topk(1, replica_cause:tokenwait_slow_requests:increase5m{replica=%q})" $labels.replica | query }}
-            The commonest cause is {{ .Labels.cause }}.{{ end }}
+            The commonest cause is {{ .Labels.cause }}.
+            {{- range printf "topk(1, replica_cause_holder:tokenwait_slow_requests_waiting:sum5m{replica=%q, cause=%q} > 0)" $labels.replica .Labels.cause | query }}
+            {{- with .Labels.holder }} The holder is {{ . }}.{{ end }}{{ end }}{{ end }}
+
+      - alert: TokenwaitTtftOverTarget # at the budget, which is to say that P99 is over the target
+        expr: replica:tokenwait_slow_requests:ratio1h > 0.01 and replica:tokenwait_slow_requests:ratio5m > 0.01
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: *slow-requests
 
       - alert: TokenwaitTtftVeryHigh
         expr: replica:tokenwait_ttft_seconds:p99_5m > 10

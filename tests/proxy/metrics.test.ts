@@ -1,5 +1,6 @@
 import { ExportResultCode } from '@opentelemetry/core';
 import type { SpanExporter } from '@opentelemetry/sdk-trace-base';
+import { CAUSES } from '@tokenwait/core';
 import type { Finished } from '@tokenwait/otel';
 import { expect, test, vi } from 'vitest';
 import { MAX_LABEL_SETS } from '../../packages/proxy/src/worker/metrics/label-limit.ts';
@@ -67,7 +68,7 @@ test('a request is counted with the same figures as its span', async () => {
 test('what alerts use is there at zero before any request, and what is unknown is absent', async () => {
   const page = await (await watch(timed)).pageAfter(0);
   expect(values(page, 'tokenwait_requests_total', 'r0')).toEqual(Array(6).fill(0));
-  expect(values(page, 'tokenwait_slow_requests_total', 'r0')).toEqual(Array(10).fill(0));
+  expect(values(page, 'tokenwait_slow_requests_total', 'r0')).toEqual(CAUSES.map(() => 0));
   expect(values(page, 'tokenwait_ttft_seconds_count', 'r0')).toEqual([0, 0]);
   for (const name of ['export_dropped_requests_total', 'internal_errors_total', 'engine_stuck_seconds']) {
     expect(values(page, `tokenwait_${name}`), name).toEqual([0]);
@@ -173,10 +174,13 @@ test('TTFT is counted when the first token comes, once, and not when a long answ
   response.write(TIMED.slice(0, 2).join(''));
   await call.received('"a"');
   const during = await pageAfter(0);
-  expect(values(during, 'tokenwait_ttft_seconds_count', 'r0', '"true"')).toEqual([1]);
   expect(values(during, 'tokenwait_requests_total', 'r0', '"ok"')).toEqual([0]);
   response.end(TIMED.slice(2).join(''));
-  expect(values(await pageAfter(1), 'tokenwait_ttft_seconds_count', 'r0', '"true"')).toEqual([1]);
+  for (const page of [during, await pageAfter(1)]) {
+    expect(values(page, 'tokenwait_ttft_seconds_count', 'r0', '"true"')).toEqual([1]);
+    expect(values(page, 'gen_ai_server_time_to_first_token_seconds_count', '"chat"', 'model="m"')).toEqual([1]);
+    expect(values(page, 'tokenwait_phase_seconds_count', '"ingress"')).toEqual([1]);
+  }
 });
 
 test('a request is counted when it ends, though its verdict waits for one that it may have blocked', async () => {

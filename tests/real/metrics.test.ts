@@ -39,9 +39,12 @@ async function expectMetricsExist(expr: string): Promise<void> {
 beforeAll(async () => {
   engine = await startEngine();
   jaeger = await startJaeger();
-  proxy = await startProxy(['--upstream', engine.url, '--replica', 'simulated', '--stuck-after', '3s'], {
-    OTEL_EXPORTER_OTLP_ENDPOINT: jaeger.otlpUrl,
-  });
+  proxy = await startProxy(
+    ['--upstream', engine.url, '--replica', 'simulated', '--stuck-after', '3s', '--tenant-header', 'x-tenant'],
+    {
+      OTEL_EXPORTER_OTLP_ENDPOINT: jaeger.otlpUrl,
+    },
+  );
   prometheus = await startPrometheus(proxy.adminUrl);
   await holds('up == 1');
   for (const fault of ['calm', 'long_prompt', 'full_slots', 'changed_prefix'] as const) {
@@ -95,8 +98,8 @@ test('every rule runs on metrics that exist', async () => {
   for (const { name, query, health, lastError } of rules) {
     expect(health, `${name}: ${lastError}`).toBe('ok');
     await expectMetricsExist(query);
-    // Without its threshold, a rule whose labels match nothing would still return nothing.
-    expect(await prometheus.query(query.replace(/ (>|==) [\d.]+$/, '')), name).not.toEqual([]);
+    // Without its thresholds, a rule whose labels match nothing would still return nothing.
+    expect(await prometheus.query(query.replace(/ (>|==) [\d.]+(?= and |$)/g, '')), name).not.toEqual([]);
   }
 });
 

@@ -115,7 +115,7 @@ test('the live page follows new, waiting and stuck requests, and a restart of th
   });
   const { page, errors } = await openTab(browser, first.url);
   onTestFinished(() => page.close());
-  await shows(page.locator('main'), /No request has finished yet.*No stream is waiting/);
+  await shows(page.locator('main'), /No request has come yet.*No request is known to be waiting/);
   stuck = true;
   for (const each of many(3, row)) first.live.add(each);
   await shows(page.getByLabel('Figures'), 'Requests 3 ');

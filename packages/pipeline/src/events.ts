@@ -10,8 +10,16 @@ export interface Description {
 
 export type Started = { type: 'started'; key: string; at: number; epochMs: number } & Pick<RequestStarted, 'parent'>;
 export type Ended = Extract<TrackerEvent, { type: 'ended' }> & { description: Description };
-/** A stream's first output has come. `ttft` is in seconds. */
-export type FirstToken = { type: 'first_token'; key: string; replica?: string; ttft: number } & RequestId;
+/** A stream's first output has come. `ttft` and `ingress` are in seconds, and `model` is known to be served. */
+export interface FirstToken extends RequestId {
+  type: 'first_token';
+  key: string;
+  replica?: string;
+  operation: string;
+  model?: string;
+  ingress: number;
+  ttft: number;
+}
 
 /**
  * All that decoding gives: the tracker's events, and what only the sinks need. They are plain JSON with no prompt or

@@ -1,5 +1,13 @@
 import { channel } from 'node:diagnostics_channel';
-import { EVENTS_VERSION, Tracker, type TrackerSettings, type WaitingRequest } from '@tokenwait/core';
+import {
+  EVENTS_VERSION,
+  type OnSlow,
+  type RequestRow,
+  type RowQuery,
+  Tracker,
+  type TrackerSettings,
+  type WaitingRequest,
+} from '@tokenwait/core';
 import type { SourceStatus } from '@tokenwait/signals';
 import { Guard, type WireMessage } from '@tokenwait/wire';
 import { PrefixIndex } from './decode/prefix-index.ts';
@@ -20,6 +28,7 @@ export interface Host extends Pick<DecodeContext, 'afterSending'> {
   reportsPerTick: number;
   spanOf: SpanSource;
   onEvent?(event: PipelineEvent): void;
+  onSlow?: OnSlow;
 }
 
 /** A subscriber gets the settings and then every event, which is all that a replay needs. See docs/accuracy.md. */
@@ -66,6 +75,7 @@ export class Pipeline {
     this.#tracker = new Tracker(settings, {
       onReport: (key, report) => guard.run(() => this.#spans.reported(key, report)),
       onNotice: (notice) => guard.run(() => options.onNotice?.(notice)),
+      onSlow: host.onSlow,
     });
     this.#spans = new SpanSink(options, host.spanOf, {
       enqueue: (group) => this.export(group),
@@ -147,9 +157,14 @@ export class Pipeline {
     return this.#spans.kept;
   }
 
-  /** The streams that have waited longest for a first token, up to `limit` for each replica. */
+  /** The requests that have waited longest for a first token, up to `limit` for each replica. */
   waiting(at: number, limit = 100): WaitingRequest[] {
     return this.#tracker.waiting(at, limit);
+  }
+
+  /** The requests that have no span yet, with provisional verdicts. */
+  provisionalRows(query: RowQuery): RequestRow[] {
+    return this.#tracker.provisionalRows(query);
   }
 
   /** For how many seconds each stuck replica has been so. */

@@ -111,6 +111,7 @@ export class RequestDecoder {
     this.#prompts = dialect === 'completions' ? countPrompts(body) : 1;
     request.streamed = attributes['gen_ai.request.stream'] === true;
     request.sequences = (attributes['gen_ai.request.choice.count'] || 1) * this.#prompts;
+    request.requestId = attributes['tokenwait.request_id'];
     request.rank = this.#namedRank = rank;
     request.grammar = grammarOf(body);
     request.priority = priority ?? asNumber(body.get('priority'));
@@ -189,6 +190,7 @@ export class RequestDecoder {
     // Only the headers of a success mark the end of tokenizing: after an error, the engine never gets the request.
     if (status >= 300) return;
     this.#request.headersAt = at;
+    if (this.#request.model !== undefined) this.#replica?.addModel(this.#request.model);
     if (!dialect) return;
     this.#request.streamed = streamed;
     this.#reply = new ReplyReader(dialect, streamed, this.#replica?.isVllm === true);
@@ -205,9 +207,15 @@ export class RequestDecoder {
     this.#rememberPrompt(at);
     // Not at vLLM's opening event, which it also sends when the engine fails before any token.
     if (hadOutput || !reply.firstOutput) return;
-    const { traceId, spanId, replica, startedAt } = this.#request;
+    const { traceId, spanId, replica, startedAt, sentAt = startedAt } = this.#request;
     const ttft = (reply.marks.firstTokenAt ?? at) - startedAt;
-    this.#context.emit({ type: 'first_token', key, traceId, spanId, replica, ttft });
+    const labels = { replica, operation: this.#route.operation, model: this.#servedModel() };
+    this.#context.emit({ type: 'first_token', key, traceId, spanId, ...labels, ingress: sentAt - startedAt, ttft });
+  }
+
+  #servedModel(): string | undefined {
+    const { model } = this.#request;
+    return model !== undefined && this.#status !== 404 && this.#replica?.serves(model) ? model : undefined;
   }
 
   #end({ at: endedAt, ending, lags }: Message<'end'>): void {
@@ -217,9 +225,8 @@ export class RequestDecoder {
     if (ending.kind === 'complete') reply?.finish();
     const { outcome, errorType } = outcomeOf({ ending, status, streamed, sequences, reply });
     if (outcome === 'ok') this.#rememberPrompt(endedAt);
-    if (model !== undefined && status !== undefined && status < 300) replica?.addModel(model);
     if (reply) replica?.answered(model, reply);
-    const served = model !== undefined && status !== 404 && replica?.serves(model) ? model : undefined;
+    const served = this.#servedModel();
     const sentStatus = status ?? ('status' in ending ? ending.status : undefined);
 
     const attributes = known(

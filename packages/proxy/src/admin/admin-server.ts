@@ -43,7 +43,7 @@ export function adminServer({ access, worker, pageHtml, isReady, status }: Admin
   });
   pageRoutes(app, pageHtml, {
     requests: (after) => worker.ask('requests', after),
-    now: () => worker.ask('now', now()),
+    now: () => worker.ask('now', now(), Date.now()),
   });
 
   const intake = new OtlpIntake(worker);

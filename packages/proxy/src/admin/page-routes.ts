@@ -3,10 +3,12 @@ import type { FastifyInstance } from 'fastify';
 export interface PageData {
   /** One page of the finished requests from number `after` on, as JSON. */
   requests(after: number): Promise<string>;
-  now(): Promise<object>;
+  /** What is open, waiting and stuck, as JSON. */
+  now(): Promise<string>;
 }
 
 const HEADERS = { 'cache-control': 'no-store', 'x-content-type-options': 'nosniff' };
+const JSON_TYPE = 'application/json; charset=utf-8';
 
 /** The live page, and the data that it and `explain` read. */
 export function pageRoutes(app: FastifyInstance, html: string | undefined, data: PageData): void {
@@ -16,9 +18,14 @@ export function pageRoutes(app: FastifyInstance, html: string | undefined, data:
   }
   app.get<{ Querystring: { after?: string } }>('/api/requests', async ({ query }, reply) => {
     const page = await data.requests(Math.floor(Number(query.after)) || 0);
-    return reply.headers(HEADERS).type('application/json; charset=utf-8').send(page);
+    return reply.headers(HEADERS).type(JSON_TYPE).send(page);
   });
-  app.get('/api/now', async (_request, reply) => reply.headers(HEADERS).send(await data.now()));
+  app.get('/api/now', async (_request, reply) =>
+    reply
+      .headers(HEADERS)
+      .type(JSON_TYPE)
+      .send(await data.now()),
+  );
 }
 
 /** The page's own policy, which knows the hashes of its code, and the one rule that only a header can carry. */

@@ -1,4 +1,4 @@
-import type { RequestRow, WaitingRequest } from '@tokenwait/core';
+import type { RequestRow } from '@tokenwait/core';
 import type { Counts } from '@tokenwait/pipeline';
 
 /** What the worker knows of the proxy's state. */
@@ -31,7 +31,8 @@ export interface Questions {
   metrics(at: number, accept: string | undefined, status: Status): Promise<{ contentType: string; text: string }>;
   /** One page of the finished requests from number `after` on, as JSON. */
   requests(after: number): string;
-  now(at: number): { waiting: WaitingRequest[]; stuck: Record<string, number> };
+  /** The reply to `/api/now`, as JSON. `epochMs` is the same moment as `at`. */
+  now(at: number, epochMs: number): string;
   /** Takes an OTLP message, which may be compressed with gzip or deflate. */
   spans(body: Uint8Array, isJson: boolean, compressed: boolean): Promise<OtlpAnswer>;
   exportMetrics(at: number, status: Status): Promise<void>;

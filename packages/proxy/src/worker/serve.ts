@@ -4,7 +4,7 @@ import { Pipeline, type PipelineOptions, type ReplicaOptions } from '@tokenwait/
 import { readBatch } from '../link/batch.ts';
 import type { FromWorker, Questions, ToWorker, WorkerStatus } from '../link/protocol.ts';
 import { Advice } from './advice.ts';
-import { Metrics } from './metrics/metrics.ts';
+import { Metrics, type Waiting } from './metrics/metrics.ts';
 import type { MetricExporter } from './otlp-out/metric-exporter.ts';
 import { receiveOtlp } from './otlp-receiver.ts';
 import { probe } from './probe.ts';
@@ -24,6 +24,8 @@ export interface WorkerOptions {
 
 /** The wire's batches wait meanwhile, so this is about a tenth of a second of verdicts on a deep queue. */
 const REPORTS_PER_TICK = 32;
+/** Of each engine's waiting requests, and again of its others. More are sampled, so that an answer's cost has a bound. */
+const MAX_PROVISIONAL_ROWS = 500;
 
 /** The proxy's worker thread: it runs the pipeline on the wire's batches, and answers for the admin port. */
 export function serveWorker(port: MessagePort, options: WorkerOptions): void {
@@ -61,6 +63,7 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
       afterSending: (work) => work(),
       spanOf: serverSpans(options.version),
       onEvent: (event) => metrics.onEvent(event),
+      onSlow: (key, replica, cause) => metrics.onSlow(key, replica, cause),
     },
   );
   const status = (): WorkerStatus => ({
@@ -68,6 +71,10 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
     stuck: pipeline.stuck,
     keptRequests: pipeline.keptRequests,
     ranks: new Map(pipeline.replicas.all.map(({ name, ranks }) => [name, ranks])),
+  });
+  const waitingAt = (now: number): Waiting => ({
+    oldest: pipeline.waiting(now, 1),
+    rows: pipeline.provisionalRows({ now, epochMs: Date.now(), limit: MAX_PROVISIONAL_ROWS, onlyWaiting: true }),
   });
 
   const questions: Questions = {
@@ -87,16 +94,16 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
       void Promise.all(probes).then((servers) => targetCheck.afterProbes(servers));
     },
     status,
-    metrics: (at, accept, proxyStatus) => metrics.render(accept, proxyStatus, pipeline.waiting(at, 1)),
+    metrics: (at, accept, proxyStatus) => metrics.render(accept, proxyStatus, waitingAt(at)),
     requests: (after) => rows.page(after),
-    now: (at) => ({ waiting: pipeline.waiting(at), stuck: pipeline.stuck }),
+    now(now, epochMs) {
+      const requests = pipeline.provisionalRows({ now, epochMs, limit: MAX_PROVISIONAL_ROWS });
+      return JSON.stringify({ waiting: pipeline.waiting(now), stuck: pipeline.stuck, requests });
+    },
     spans: (body, isJson, compressed) =>
       receiveOtlp(body, isJson, compressed, (span) => pipeline.receiveEngineSpan(span)),
     async exportMetrics(at, proxyStatus) {
-      const outcome = await options.metricExporter?.export(
-        await metrics.values(proxyStatus, pipeline.waiting(at, 1)),
-        adminPort,
-      );
+      const outcome = await options.metricExporter?.export(await metrics.values(proxyStatus, waitingAt(at)), adminPort);
       if (outcome) pipeline.status('otlp metrics', outcome);
     },
     async shutdown(at, proxyStatus) {

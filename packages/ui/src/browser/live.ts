@@ -5,6 +5,8 @@ import { byStart } from './model/rows.ts';
 export interface Now {
   waiting: WaitingRequest[];
   stuck: Record<string, number>;
+  /** Those with no final verdict yet. */
+  requests: RequestRow[];
 }
 
 export interface Live {
@@ -53,13 +55,17 @@ export function useLive(enabled: boolean): Live {
     };
     const poll = async (): Promise<void> => {
       try {
-        const [now] = await Promise.all([get<Now>('api/now'), catchUp()]);
+        // In this order, a request that gets its verdict meanwhile is in both lists, and not in neither.
+        const now = await get<Now>('api/now');
+        await catchUp();
+        const provisional = now.requests.filter((row) => !held.has(keyOf(row)));
+        changed ||= provisional.length > 0 || rows.length !== held.size;
         // The more rows, the more a new picture costs and the less it differs: every 5 s when full.
         const age = performance.now() - shownAt;
         // And its cost would be felt in a drag, so it waits a while for the user's hand to rest.
         const isInUse = held.size > 5000 && performance.now() - touchedAt < POLL_MS && age < 30_000;
         if (changed && age >= held.size / 10 && !isInUse) {
-          [rows, changed, shownAt] = [[...held.values()].sort(byStart), false, performance.now()];
+          [rows, changed, shownAt] = [[...held.values(), ...provisional].sort(byStart), false, performance.now()];
         }
         setLive({ state: 'live', rows, forgot, now });
       } catch {

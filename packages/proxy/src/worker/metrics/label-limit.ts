@@ -6,7 +6,7 @@ export const MAX_LABEL_SETS = 128;
 /** The conventions' word for a value outside the known set. */
 const OTHER = '_OTHER';
 /** Clients choose these, or can provoke them. A server that answers to any model name makes every name a served one. */
-const OPEN: Label[] = ['gen_ai_request_model', 'gen_ai_operation_name', 'error_type', 'tenant'];
+const OPEN: Label[] = ['gen_ai_request_model', 'gen_ai_operation_name', 'error_type', 'tenant', 'holder'];
 /** Control characters and lone surrogates, either of which can spoil a whole scrape. */
 const UNWRITABLE = /[\p{Cc}\p{Cs}]/gu;
 
@@ -15,7 +15,7 @@ export function labelLimit(names: readonly Label[]): (labels: Labels) => Labels 
   const open = OPEN.filter((name) => names.includes(name));
   if (open.length === 0) return (labels) => labels;
   // A tenant is kept with all of its series or with none, or else a ratio between them would be wrong.
-  const counted = names.includes('tenant') ? open : names;
+  const counted = names.includes('tenant') || names.includes('holder') ? open : names;
   const known = new Set<string>();
   return (given) => {
     const labels = { ...given };

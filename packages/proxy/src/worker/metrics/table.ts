@@ -20,6 +20,7 @@ export const LABELS = {
   outcome: '`ok`, `client_closed`, `upstream_error`, `truncated`, `timeout` or `rejected`.',
   tenant:
     'The value of `--tenant-header`, or empty. Each metric keeps the first 128, and counts later ones as `_OTHER`.',
+  holder: 'The tenant that [holds](verdicts.md#the-holder) what they wait for, or empty. It is bounded as `tenant` is.',
   result: '`met` where a request met all of its targets, or else the first of `failed`, `slow_ttft` and `slow_decode`.',
   exporter: '`otlp`, or `record` for the file.',
 };
@@ -36,7 +37,7 @@ export const METRICS = {
   gen_ai_server_time_to_first_token_seconds: [
     'histogram',
     GEN_AI,
-    'TTFT, of successful requests only, once they have ended.',
+    'TTFT of the requests that got a token, from that moment.',
   ],
   gen_ai_server_time_per_output_token_seconds: [
     'histogram',
@@ -55,11 +56,25 @@ export const METRICS = {
     'Gaps between chunks. Each stream counts once for each statistic.',
   ],
   tokenwait_wait_seconds_total: ['counter', ['replica', 'cause', 'slow'], 'Seconds of TTFT put down to each cause.'],
-  tokenwait_slow_requests_total: ['counter', ['replica', 'cause'], 'Requests over the TTFT target, by verdict.'],
+  tokenwait_slow_requests_total: [
+    'counter',
+    ['replica', 'cause'],
+    'Requests over the TTFT target, by verdict. One that still waits counts under its provisional verdict.',
+  ],
+  tokenwait_slow_requests_waiting: [
+    'gauge',
+    ['replica', 'cause', 'holder'],
+    'Requests that are waiting past their TTFT target now, by provisional verdict.',
+  ],
   tokenwait_target_requests_total: [
     'counter',
     ['replica', 'tenant', 'result'],
     'Requests by whether they met their targets. The share that did is the goodput.',
+  ],
+  tokenwait_requests_sent_total: [
+    'counter',
+    ['replica'],
+    'Requests for generated tokens that have been sent upstream.',
   ],
   tokenwait_requests_total: ['counter', ['replica', 'outcome'], 'Inference requests that have ended.'],
   tokenwait_input_tokens_total: ['counter', BY_MODEL, 'Prompt tokens, cached ones included.'],
@@ -70,7 +85,11 @@ export const METRICS = {
     'Generated tokens, reasoning included. Those of a stream that was cut are estimated from its events.',
   ],
   tokenwait_requests_in_flight: ['gauge', [], 'Requests open now, on any route.'],
-  tokenwait_oldest_waiting_seconds: ['gauge', ['replica'], 'Age of the oldest stream with no token yet, or 0.'],
+  tokenwait_oldest_waiting_seconds: [
+    'gauge',
+    ['replica'],
+    'Age of the oldest request that is known to have no token yet, or 0.',
+  ],
   tokenwait_engine_stuck_seconds: ['gauge', ['replica'], 'How long the engine has been stuck, or 0.'],
   tokenwait_export_queued_spans: ['gauge', ['exporter'], 'Spans waiting to be exported.'],
   tokenwait_export_failures_total: ['counter', ['exporter'], 'Failed attempts to export a batch. Most are retried.'],

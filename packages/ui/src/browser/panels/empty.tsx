@@ -14,10 +14,10 @@ export function Empty({ state }: { state: Live['state'] | 'file' }): JSX.Element
       )}
       {state === 'live' && (
         <>
-          <h2>No request has finished yet</h2>
+          <h2>No request has come yet</h2>
           <p>
             Point your clients at the proxy's <code>--port</code>, not at this one or at vLLM's. Each request appears
-            here when it ends.
+            here as soon as it is sent on.
           </p>
           <p>
             To see the page full first, run <code>tokenwait demo</code>.

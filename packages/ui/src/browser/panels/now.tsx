@@ -1,7 +1,7 @@
-import { formatSeconds, keyOf } from '@tokenwait/core';
+import { formatSeconds, keyOf, openRequestsOf, overdueWords } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import type { Live, Now } from '../live.ts';
-import { joined } from '../model/format.ts';
+import { count, joined } from '../model/format.ts';
 
 export function Banners({ live }: { live: Live }): JSX.Element {
   return (
@@ -26,6 +26,8 @@ const MAX_LISTED_REQUESTS = 100;
 
 export function WaitingNow({ now }: { now?: Now }): JSX.Element {
   const waiting = now?.waiting ?? [];
+  const { tenants = [], overdue } = openRequestsOf(now?.requests ?? []) ?? {};
+  const running = tenants.filter((each) => each.running > 0).slice(0, MAX_LISTED_REQUESTS);
   return (
     <section class="card" aria-label="Waiting now">
       <header>
@@ -36,8 +38,11 @@ export function WaitingNow({ now }: { now?: Now }): JSX.Element {
           </span>
         )}
       </header>
+      {overdue && <p class="callout">{overdueWords(overdue)}</p>}
       {waiting.length === 0 ? (
-        <p class="soft">{now ? 'No stream is waiting for its first token.' : 'Unknown until the proxy answers.'}</p>
+        <p class="soft">
+          {now ? 'No request is known to be waiting for its first token.' : 'Unknown until the proxy answers.'}
+        </p>
       ) : (
         // biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls.
         <ul class="waiting" tabIndex={0}>
@@ -50,6 +55,15 @@ export function WaitingNow({ now }: { now?: Now }): JSX.Element {
           ))}
         </ul>
       )}
+      {running.length > 0 && <h3>Running now</h3>}
+      <ul class="waiting">
+        {running.map((each) => (
+          <li key={each.tenant}>
+            <b>{count(each.running)}</b>
+            <span class="clip">{each.tenant ?? 'with no tenant'}</span>
+          </li>
+        ))}
+      </ul>
     </section>
   );
 }

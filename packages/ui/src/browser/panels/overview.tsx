@@ -1,4 +1,4 @@
-import { formatSeconds, keyOf, type RequestRow, type Summary, type TopBlocker } from '@tokenwait/core';
+import { formatSeconds, holderWords, keyOf, type RequestRow, type Summary, type TopBlocker } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { Mark } from '../mark.tsx';
 import { verdictLabel } from '../model/causes.ts';
@@ -13,7 +13,7 @@ interface Picking {
 }
 
 export function Overview({ summary, ...picking }: Picking & { summary: Summary }): JSX.Element {
-  const { tail, cause, remedy, blockers } = summary;
+  const { tail, cause, remedy, blockers, holders } = summary;
   if (!tail || !cause) return <p class="soft">No request in view has a wait to explain.</p>;
   return (
     <>
@@ -29,6 +29,12 @@ export function Overview({ summary, ...picking }: Picking & { summary: Summary }
       </p>
       <h3>Their wait, by cause</h3>
       <CauseBars label="Their wait, by cause" parts={tail.causes} />
+      {holders.length > 0 && <h3>Holders</h3>}
+      {holders.map((holder) => (
+        <p key={holder.tenant}>
+          {holderWords(holder, holder.cause)}, and held up {plural(holder.requests, 'request')}.
+        </p>
+      ))}
       {remedy && <h3>Remedy</h3>}
       {remedy && <Remedy text={remedy} />}
       <Blockers blockers={blockers} {...picking} />

@@ -1,4 +1,4 @@
-import { formatSeconds, placeWords, type RequestRow } from '@tokenwait/core';
+import { formatSeconds, holderWords, placeWords, type RequestRow } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { Mark } from '../mark.tsx';
 import { kindOf, labelOf } from '../model/causes.ts';
@@ -29,7 +29,12 @@ export function RequestPanel(props: Props): JSX.Element {
       </h2>
       <p class="soft">{joined(`${day(row.startMs)}, ${clock(row.startMs, true)}`, promptText(row), row.tenant)}</p>
       {row.ttftLowerBound !== undefined && row.ttft === undefined && (
-        <p class="callout">It ended before its first token ({row.outcome}), so this wait is a lower bound.</p>
+        <p class="callout">
+          {row.outcome === 'open'
+            ? 'It is still open with no token seen'
+            : `It ended before its first token (${row.outcome})`}
+          , so this wait is a lower bound.
+        </p>
       )}
       {(row.leg === 'prefill' || row.leg === 'decode') && (
         <p class="callout">
@@ -38,6 +43,7 @@ export function RequestPanel(props: Props): JSX.Element {
         </p>
       )}
       {row.evidence && <p>{row.evidence}</p>}
+      {row.holder?.tenant && <p class="callout">{holderWords(row.holder, row.cause)}.</p>}
       {blocker && <BlockerLink {...props} id={blocker} label="Go to the blocker" />}
       {blocked && blocked.requests > 0 && (
         <p class="callout">
