@@ -13,6 +13,7 @@ NAMES = [
     "offload",
     "sidecars",
     "speculation",
+    "tenants",
     "waits",
 ]
 
