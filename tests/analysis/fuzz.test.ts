@@ -26,7 +26,7 @@ async function expectRowsOrRefusal(content) {
     return value;
   });
   expect(broken).toEqual([]);
-  const text = JSON.stringify([summaryLines(summary), groupLines('replica', groups), rows.map(traceLines)]);
+  const text = JSON.stringify([summaryLines(summary), groupLines(['replica'], groups), rows.map(traceLines)]);
   expect(text).not.toMatch(/undefined|\[object /);
 }
 
