@@ -1,7 +1,10 @@
 // Checks `tokenwait explain` against its limits of time and memory. Build first; it writes about 1.5 GB to the temp folder.
 //   node bench/explain.mjs [REQUESTS]
+// With REPLICAS, it checks a fleet's recordings instead, which have request spans only and take 4 GB for a million.
+//   node bench/explain.mjs REQUESTS REPLICAS
 import { execFileSync, spawnSync } from 'node:child_process';
-import { appendFileSync, createReadStream, mkdtempSync, readFileSync, rmSync, statSync } from 'node:fs';
+import { randomBytes } from 'node:crypto';
+import { appendFileSync, createReadStream, mkdirSync, mkdtempSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { cpus, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
@@ -9,6 +12,8 @@ import { fileURLToPath } from 'node:url';
 
 const COMMAND = fileURLToPath(new URL('../dist/tokenwait.js', import.meta.url));
 const REQUESTS = Number(process.argv[2] ?? 100_000);
+const REPLICAS = Number(process.argv[3] ?? 0);
+const FLEET_LIMITS = { megabytes: 1000, growth: 13 };
 const LIMITS = { megabytes: 300, ratio: 3, growth: 13 };
 const REPORT_USAGE = `data:text/javascript,process.on('exit',()=>console.error(JSON.stringify(process.resourceUsage())))`;
 
@@ -63,6 +68,47 @@ function repeat(text, requests) {
   return { path, requests: copies * requestSpans.length };
 }
 
+/** A file for each replica. Each conversation has eight turns, which go round-robin and begin alike. */
+function fleet(requests) {
+  const path = join(folder, `fleet-${requests}`);
+  mkdirSync(path);
+  const own = ['tokenwait.replica', 'gen_ai.response.id', 'tokenwait.prompt.fingerprints'];
+  const templates = requestSpans.map(({ attributes }) =>
+    JSON.stringify(attributes.filter(({ key }) => !own.includes(key))).slice(1),
+  );
+  const batches = Array.from({ length: REPLICAS }, () => []);
+  let history;
+  for (let index = 0; index < requests; index++) {
+    if (index % 8 === 0) history = randomBytes(60).toString('base64url');
+    const [replica, template, id] = [index % REPLICAS, index % templates.length, randomBytes(24).toString('hex')];
+    const { startTimeUnixNano, endTimeUnixNano } = requestSpans[template];
+    const start = 1_750_000_000_000_000_000n + BigInt(index) * 1_000_000_001n;
+    const values = [
+      `vllm-${replica}`,
+      `chatcmpl-${id.slice(0, 32)}`,
+      `1.0000beef.20000.0.${history}${randomBytes(60).toString('base64url')}.${id.slice(0, 40)}`,
+    ];
+    const attributes = own.map((key, at) => JSON.stringify({ key, value: { stringValue: values[at] } }));
+    const times = `"startTimeUnixNano":"${start}","endTimeUnixNano":"${start + BigInt(endTimeUnixNano) - BigInt(startTimeUnixNano)}"`;
+    batches[replica].push(
+      `{"traceId":"${id.slice(0, 32)}","spanId":"${id.slice(32)}","name":"chat",${times},"attributes":[${attributes},${templates[template]}}`,
+    );
+    if (batches[replica].length < 50 && index + REPLICAS < requests) continue;
+    appendFileSync(
+      join(path, `${replica}.jsonl`),
+      `{"resourceSpans":[{"scopeSpans":[{"spans":[${batches[replica].splice(0)}]}]}]}\n`,
+    );
+  }
+  return { path, requests };
+}
+
+function explainOn({ path, requests }) {
+  const run = spawnSync(process.execPath, ['--import', REPORT_USAGE, COMMAND, 'explain', path, '--json']);
+  if (run.status !== 0 || JSON.parse(run.stdout).requests !== requests) throw new Error(`It misread: ${run.stderr}`);
+  const usage = JSON.parse(String(run.stderr).trim().split('\n').at(-1));
+  return { requests, explain: (usage.userCPUTime + usage.systemCPUTime) / 1e6, megabytes: (usage.maxRSS * 1024) / 1e6 };
+}
+
 /** Both times are CPU seconds, which others' work on the machine disturbs least. */
 async function measure({ path, requests }) {
   let parse = 0;
@@ -78,29 +124,28 @@ async function measure({ path, requests }) {
     if (lines.push(line) === 200) parseLines();
   parseLines();
 
-  const run = spawnSync(process.execPath, ['--import', REPORT_USAGE, COMMAND, 'explain', path, '--json']);
-  if (run.status !== 0 || JSON.parse(run.stdout).requests !== requests) throw new Error(`It misread: ${run.stderr}`);
-  const usage = JSON.parse(String(run.stderr).trim().split('\n').at(-1));
-  const explain = (usage.userCPUTime + usage.systemCPUTime) / 1e6;
-  const figures = { fileMegabytes: statSync(path).size / 1e6, parse, explain, ratio: explain / parse };
-  const all = { requests, ...figures, megabytes: (usage.maxRSS * 1024) / 1e6 };
-  return Object.fromEntries(Object.entries(all).map(([name, value]) => [name, Number(value.toFixed(2))]));
+  const figures = explainOn({ path, requests });
+  return { ...figures, fileMegabytes: statSync(path).size / 1e6, parse, ratio: figures.explain / parse };
 }
 
+// vLLM's own spans need their verdicts computed as well, so the limit on the ratio does not apply to them.
+const kinds = REPLICAS
+  ? [['fleet', (requests) => explainOn(fleet(requests)), FLEET_LIMITS]]
+  : [
+      ['tokenwait', (requests) => measure(repeat(recorded, requests)), LIMITS],
+      ['vLLM', (requests) => measure(repeat(engineSpans.join(''), requests)), { ...LIMITS, ratio: Infinity }],
+    ];
+const rounded = (figures) =>
+  Object.fromEntries(Object.entries(figures).map(([name, value]) => [name, Number(value.toFixed(2))]));
 const results = {};
-for (const [kind, text] of Object.entries({ tokenwait: recorded, vLLM: engineSpans.join('') })) {
-  results[`${kind}, a tenth`] = await measure(repeat(text, REQUESTS / 10));
-  results[kind] = await measure(repeat(text, REQUESTS));
-  results[kind].growth = Number((results[kind].explain / results[`${kind}, a tenth`].explain).toFixed(1));
+for (const [kind, run, limits] of kinds) {
+  const [tenth, all] = [await run(REQUESTS / 10), await run(REQUESTS)];
+  results[`${kind}, a tenth`] = rounded(tenth);
+  results[kind] = rounded({ ...all, growth: all.explain / tenth.explain });
+  for (const name of Object.keys(limits).filter((name) => results[kind][name] > limits[name])) {
+    console.error(`${kind}: ${name} is ${results[kind][name]}, over the limit of ${limits[name]}.`);
+    process.exitCode = 1;
+  }
 }
 console.log(`${cpus().length} × ${cpus()[0].model}, Node ${process.version}`);
 console.table(results);
-// vLLM's own spans need their verdicts computed as well, so the limit on the ratio does not apply to them.
-const checks = [
-  ...Object.keys(LIMITS).map((name) => ['tokenwait', name]),
-  ...['megabytes', 'growth'].map((name) => ['vLLM', name]),
-];
-for (const [kind, name] of checks.filter(([kind, name]) => results[kind][name] > LIMITS[name])) {
-  console.error(`${kind}: ${name} is ${results[kind][name]}, over the limit of ${LIMITS[name]}.`);
-  process.exitCode = 1;
-}

@@ -44,8 +44,8 @@ test('another key, tenant, model or cache salt shares no fingerprint', async () 
   expect(sharedOffsets(random, (await fingerprintsOf([body], {}))[0])).toEqual([]);
 });
 
-test('the fingerprints of the longest prompt take about 300 bytes, and can be left out', async () => {
-  expect((await fingerprintsOf([asking(TEXT)], {}))[0].length).toBeLessThan(330);
+test('the fingerprints of the longest prompt take under 375 bytes, and can be left out', async () => {
+  expect((await fingerprintsOf([asking(TEXT)], {}))[0].length).toBeLessThan(375);
   expect(await fingerprintsOf([asking(TEXT)], { fingerprints: false })).toEqual([undefined]);
 });
 

@@ -14,7 +14,8 @@ export interface Coverage {
 
 type Found = ReturnType<Collector['finish']>;
 
-export function coverageOf(outcome: ReadOutcome, collector: Collector, { rows, fromEngine, orphans }: Found): Coverage {
+export function coverageOf(outcome: ReadOutcome, collector: Collector, found: Found): Coverage {
+  const { rows, fromEngine, orphans } = found;
   const { invalid, outside, sharingAnEngine } = collector.counts;
   const { foreign, repeated } = outcome.skipped ? collector.counts : { foreign: 0, repeated: 0 };
   const { lines = 0, files = 0 } = outcome.skipped ?? {};
@@ -39,6 +40,7 @@ export function coverageOf(outcome: ReadOutcome, collector: Collector, { rows, f
       outcome.scope,
       ...gaps,
       ...(outcome.remarks ?? []),
+      ...found.remarks,
       ...note(outcome.skipped && outside, `Left out ${plural(outside, 'request')} outside the time window.`),
       ...note(foreign, `Skipped ${plural(foreign, 'span')} of other software.`),
       ...note(repeated, `Counted ${plural(repeated, 'repeated span')} once.`),

@@ -11,12 +11,19 @@ export interface Fingerprints {
   knownBytes: number;
   /** One hash for each of `fingerprintOffsets(promptBytes)`, joined, in base64url. */
   hashes: string;
+  /**
+   * Likewise for the ends of its last messages, the prompt's own end first. An earlier turn of a conversation ended at one
+   * of them, which the offsets can miss where a long message follows. Absent where the prompt was too long to hash whole.
+   */
+  messageEnds?: string;
 }
 
-/** The offset must match as well, so among a million requests about one in 30,000 has a false match. */
+/** Against the four million hashes that a reader remembers, about one in 250,000 has a false match. */
 export const FINGERPRINT_BYTES = 5;
 /** About 250,000 tokens, and a few milliseconds of hashing, which in the library is on the application's thread. */
 export const MAX_HASHED_BYTES = 1024 * 1024;
+/** Those of four tool results, the answer that asked for them, and the turn before. Always as many, to hide their number. */
+export const MESSAGE_ENDS = 6;
 /** About 128 tokens. A shorter prefix is not reported as a cache miss. */
 const MIN_OFFSET_BYTES = 512;
 /** About two of vLLM's KV blocks, which are what it caches. */
@@ -43,13 +50,14 @@ export function fingerprintOffsets(promptBytes: number): number[] {
 }
 
 /** The first field is the version of the format. */
-export function formatFingerprints({ keyId, promptBytes, knownBytes, hashes }: Fingerprints): string {
-  return `1.${keyId}.${promptBytes}.${knownBytes}.${hashes}`;
+export function formatFingerprints({ keyId, promptBytes, knownBytes, hashes, messageEnds }: Fingerprints): string {
+  return `1.${keyId}.${promptBytes}.${knownBytes}.${hashes}${messageEnds ? `.${messageEnds}` : ''}`;
 }
 
 /** Nothing for another version, or for text that is not in the format. */
 export function parseFingerprints(text = ''): Fingerprints | undefined {
-  const [, keyId, promptBytes, knownBytes, hashes] = /^1\.(\w{8})\.(\d{1,10})\.(\d{1,10})\.([\w-]+)$/.exec(text) ?? [];
+  const [, keyId, promptBytes, knownBytes, hashes, messageEnds] =
+    /^1\.(\w{8})\.(\d{1,10})\.(\d{1,10})\.([\w-]+)(?:\.([\w-]+))?$/.exec(text) ?? [];
   if (!keyId || !hashes) return undefined;
-  return { keyId, promptBytes: Number(promptBytes), knownBytes: Number(knownBytes), hashes };
+  return { keyId, promptBytes: Number(promptBytes), knownBytes: Number(knownBytes), hashes, messageEnds };
 }

@@ -11,6 +11,7 @@ export {
   fingerprintOffsets,
   formatFingerprints,
   MAX_HASHED_BYTES,
+  MESSAGE_ENDS,
   parseFingerprints,
 } from './fingerprints.ts';
 export { type ByteRange, type JsonKind, JsonScanner } from './json-scanner.ts';
@@ -44,12 +45,15 @@ export { holderWords } from './summary/holders.ts';
 export { checkLimit, type Limit, type LimitResult } from './summary/limits.ts';
 export { openRequestsOf, overdueWords } from './summary/open.ts';
 export { retargeted } from './summary/retarget.ts';
+export { type SlowReplica, slowReplicasOf, slowReplicaWords } from './summary/slow-replicas.ts';
 export { type Example, type Summary, summarize } from './summary/summarize.ts';
 export { causeWords, isEstimated, percentileSign } from './summary/verdict-words.ts';
 export type { Breakdown } from './summary/waits.ts';
+export { type Waste, wasteOf, wasteWords } from './summary/waste.ts';
 export { groupBy } from './summary/weighted.ts';
 export { type TargetRule, type TargetRules, targetRulesOf, unknownInTargets } from './targets.ts';
 export { DEFAULTS, type Notice, Tracker, type TrackerSettings } from './tracker.ts';
+export { type OtherReplicaMiss, revisionFor } from './verdict/other-replica.ts';
 export { type Advice, advise } from './whatif/advise.ts';
 export type { Figures } from './whatif/figures.ts';
 export { type Prediction, predict, type Refusal } from './whatif/predict.ts';

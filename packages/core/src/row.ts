@@ -23,6 +23,8 @@ export interface RequestRow extends RequestId {
   responseId?: string;
   model?: string;
   replica?: string;
+  /** The data-parallel rank within the replica, where it is known. */
+  engine?: number;
   /** What vLLM says of its settings, as `name=value` pairs. */
   replicaConfig?: string;
   /** On a few rows: what the proxy had learned of the engine. */
@@ -108,6 +110,7 @@ export function rowOf(
     responseId: attributes['gen_ai.response.id'],
     model: attributes['gen_ai.response.model'] ?? attributes['gen_ai.request.model'],
     replica: attributes['tokenwait.replica'],
+    engine: attributes['tokenwait.engine'],
     replicaConfig: attributes['tokenwait.replica_config'],
     engineModel: attributes['tokenwait.engine_model'],
     rank: attributes['tokenwait.engine'],

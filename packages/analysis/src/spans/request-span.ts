@@ -4,8 +4,6 @@ import { listOf, parsed, type Span } from './span.ts';
 
 /** Longer than any sentence that the proxy writes. */
 const MAX_STRING_CHARACTERS = 1024;
-/** Repeated strings are interned to save memory. This bounds the table where they do not repeat after all. */
-const MAX_INTERNED_STRINGS = 10_000;
 /** Nobody samples under one request in a billion. */
 const MAX_SAMPLE_WEIGHT = 1e9;
 /** The year 2286. Past it, the time is in the wrong unit. */
@@ -13,9 +11,6 @@ const LATEST_MS = 1e13;
 const TYPES = new Map(
   Object.values(ATTRIBUTES).flatMap((table) => Object.entries(table).map(([name, [type]]) => [name, type])),
 );
-/** The attributes whose values most requests repeat. */
-const REPEATING = /model|replica|tenant|remedy|cause|outcome|source|reason/;
-const INTERNED_NAMES = new Set([...TYPES.keys()].filter((name) => REPEATING.test(name)));
 const VERDICTS = new Set<unknown>([...CAUSES, 'none', undefined]);
 
 export type PlacedSpan = Span & { traceId: string; spanId: string };
@@ -28,8 +23,6 @@ export function isPlaced(span: Span): span is PlacedSpan {
 
 /** Turns our request spans into rows. Backends change the types of attributes, so each is read as it was declared. */
 export class RequestSpanReader {
-  readonly #texts = new Map<string, string>();
-
   /** Gives no row if a figure that percentiles rest on is impossible. */
   read(span: PlacedSpan): RequestRow | undefined {
     const { attributes } = span;
@@ -49,7 +42,7 @@ export class RequestSpanReader {
       const value = attributes[name];
       if (value === undefined) return undefined;
       const type = TYPES.get(name);
-      if (type === 'string') return typeof value === 'string' ? this.#text(name, value) : undefined;
+      if (type === 'string') return typeof value === 'string' ? value.slice(0, MAX_STRING_CHARACTERS) : undefined;
       if (type === 'boolean') return typeof value === 'boolean' ? value : value === 'true';
       if (type === 'strings')
         return listOf(typeof value === 'string' ? parsed(value) : value).filter((item) => typeof item === 'string');
@@ -57,12 +50,4 @@ export class RequestSpanReader {
       return number >= 0 && number <= Number.MAX_SAFE_INTEGER ? number : undefined;
     },
   };
-
-  #text(name: string, value: string): string {
-    const text = value.length > MAX_STRING_CHARACTERS ? value.slice(0, MAX_STRING_CHARACTERS) : value;
-    if (!INTERNED_NAMES.has(name)) return text;
-    const known = this.#texts.get(text);
-    if (known === undefined && this.#texts.size < MAX_INTERNED_STRINGS) this.#texts.set(text, text);
-    return known ?? text;
-  }
 }

@@ -1,11 +1,11 @@
 import { formatCount } from '../numbers.ts';
-import type { Prompt } from '../record.ts';
+import type { RequestRecord } from '../record.ts';
 import { type CacheMiss, defineCause, MORE_KV_CACHE } from './cause.ts';
 
 /** Less than this is a partial block, or a phrase that prompts happen to share. */
 const MIN_MISSED_TOKENS = 128;
 
-const REMEDIES = {
+export const MISS_REMEDIES = {
   changed: 'Move what changes, such as a time or an id, to the end of the prompt.',
   evicted: MORE_KV_CACHE,
   restarted:
@@ -26,13 +26,13 @@ export const cacheMiss = defineCause({
     evidence: ({ miss }, part) =>
       `Computing about ${formatCount(miss?.tokens ?? 0)} tokens again took ${part}: ${why(miss)}.`,
     remedy: 'Check that --enable-prefix-caching is on, and send requests that share a prefix to the same engine.',
-    remedyFor: ({ miss }) => miss?.reason && REMEDIES[miss.otherRank ? 'other_rank' : miss.reason],
+    remedyFor: ({ miss }) => miss?.reason && MISS_REMEDIES[miss.otherRank ? 'other_rank' : miss.reason],
   },
 });
 
 /** `tokens` and `cached` are counted or estimated. `cache` is absent unless we know what its own prefix cache had held. */
 export function cacheMissOf(
-  prompt: Prompt | undefined,
+  { prompt, cachedTokens }: RequestRecord,
   tokens: number,
   cached: number,
   cache: { restartedAt?: number } | undefined,
@@ -40,9 +40,18 @@ export function cacheMissOf(
   // Bytes do not say where in its tokens the text of a truncated prompt lies, nor that of one with media.
   if (!prompt?.reuse || prompt.opaque || prompt.bytes === 0 || tokens >= (prompt.maxTokens ?? Infinity))
     return undefined;
-  const missedOf = (bytes: number): number => Math.max(0, (bytes / prompt.bytes) * tokens - cached);
   const { prefixHere, prefixOnRank = prefixHere, prefixAnywhere, seen, partsAt, servedAt = Infinity } = prompt.reuse;
-  const [here, anywhere, missed] = [missedOf(prefixOnRank), missedOf(prefixAnywhere), missedOf(seen)];
+  // Text varies so much in its bytes to a token that a long history would seem to miss by the estimate's error alone. So
+  // the earlier turn's count is used, where vLLM has also counted what was cached.
+  const { tokensAnywhere } = prompt.reuse;
+  const tokensPerByte =
+    tokensAnywhere && cachedTokens !== undefined
+      ? Math.min(tokens, tokensAnywhere) / prefixAnywhere
+      : tokens / prompt.bytes;
+  const missedOf = (bytes: number): number => Math.max(0, bytes * tokensPerByte - cached);
+  // A prompt that goes on from the whole of an earlier one has not changed, even if what it adds was seen elsewhere.
+  const missed = missedOf(tokensAnywhere ? prefixAnywhere : seen);
+  const [here, anywhere] = [missedOf(prefixOnRank), missedOf(prefixAnywhere)];
   if (missed < MIN_MISSED_TOKENS) return undefined;
 
   const miss = { tokens: Math.round(missed), share: Math.min(1, missed / (tokens - cached)) };

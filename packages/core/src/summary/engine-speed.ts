@@ -22,7 +22,7 @@ interface Cost {
 export type Costs = Record<keyof Slowdown, Map<string, { seconds: number; count: number }>>;
 
 /** One request alone may be an outlier. */
-const MIN_REQUESTS_IN_BUCKET = 2;
+export const MIN_REQUESTS_IN_BUCKET = 2;
 /** Over all buckets. A median of fewer moves with one or two requests. */
 const MIN_MATCHED_REQUESTS = 8;
 /** Attention over a shorter context costs little beside the rest of a step, so buckets do not tell those apart. */

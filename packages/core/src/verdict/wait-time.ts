@@ -90,7 +90,7 @@ export function waitTimeOf(
     // Unless we know what its own rank had served, another rank may be the one that served the prefix.
     const knowsCache = engines === 1 || record.prompt?.reuse?.prefixOnRank !== undefined;
     const oneCache = prefixCaching && knowsCache && !evidence.severalEngines;
-    facts.miss = cacheMissOf(record.prompt, tokens, cached, oneCache ? evidence : undefined);
+    facts.miss = cacheMissOf(record, tokens, cached, oneCache ? evidence : undefined);
   }
   // An API server that is backed up also delivers chunks late, which blurs whose prefill a step held.
   const others = segments.apiServer > segments.otherPrefills ? new Map() : time.prefills;

@@ -1,4 +1,4 @@
-import { fingerprintOffsets, MAX_HASHED_BYTES, type PromptReuse } from '@tokenwait/core';
+import { fingerprintOffsets, MAX_HASHED_BYTES, MESSAGE_ENDS, type PromptReuse } from '@tokenwait/core';
 import type { JsonBody } from '@tokenwait/wire';
 import type { PromptKey } from './prompt-key.ts';
 import type { PromptText } from './prompt-text.ts';
@@ -146,6 +146,17 @@ export class PrefixIndex {
   #servedBy(slot: number): number {
     return (this.#replicas[slot] ?? 0) ^ 1;
   }
+}
+
+/** The states of the hash at the ends of the last messages, from the last. The padding is another state of the first. */
+export function messageEndStates(chunks: Chunks): number[] {
+  const ends: number[] = [];
+  for (let at = chunks.length - FIELDS; at >= 0 && ends.length < MESSAGE_ENDS; at -= FIELDS)
+    if (chunks[at + MESSAGE] !== chunks[at + FIELDS + MESSAGE]) ends.push(at);
+  return Array.from({ length: MESSAGE_ENDS }, (_, index) => {
+    const [at = 0, padding] = index < ends.length ? [ends[index], 0] : [ends[0], index];
+    return [chunks[at + PREFIX] as number, tagOf(chunks, at + PREFIX), padding, 0];
+  }).flat();
 }
 
 /** Returns where it stopped: at the next cut, or at `stop`. The `| 0` keep V8 to integers, which halves the time. */

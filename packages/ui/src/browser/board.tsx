@@ -9,6 +9,7 @@ import { clock, joined, promptText, ttftText } from './model/format.ts';
 import { isIn, isSame, type TimeRange } from './model/rows.ts';
 import type { WaitRange } from './model/scales.ts';
 import { SelectionDiff, type Sides, SidesDiff } from './panels/diff-panel.tsx';
+import { Fleet } from './panels/fleet.tsx';
 import { Neighbours } from './panels/neighbours.tsx';
 import { Overview } from './panels/overview.tsx';
 import { RequestList } from './panels/request-list.tsx';
@@ -105,7 +106,10 @@ export function Board(props: Props): JSX.Element {
           ) : sides ? (
             <SidesDiff sides={sides} filter={choice.filter} onPick={(row) => open(row, props.onPickAfter)} />
           ) : (
-            <Overview summary={view.summary} all={all} onPick={open} />
+            <>
+              <Overview summary={view.summary} all={all} onPick={open} />
+              <Fleet rows={view.rows} all={all} />
+            </>
           )}
           {props.isMissing && <p class="callout">The request that this address names is not among these.</p>}
           {(picked || selection) && (
