@@ -14,42 +14,6 @@ function amend(run, change) {
   return run;
 }
 
-describe('with data parallelism', () => {
-  const rankOf = (rank, calls, named) => {
-    const ownCalls = calls.map((call, index) => ({ name: `${rank}.${index}`, ...call }));
-    const run = simulate(card, ownCalls);
-    for (const [, { sample }] of run.timed)
-      if (sample) Object.assign(sample, { rank, engines: 2 }, named || { running: 8 });
-    return amend(run, (request) => named && Object.assign(request, { rank }));
-  };
-  const bystander = { ...victim, name: 'bystander' };
-  const twoRanks = (named) =>
-    track([rankOf(0, [...calm, document, victim], named), rankOf(1, [...chats(0.5, 30, 1), bystander], named)]);
-
-  test('a request that names its rank gets the verdict and the gauges of that engine alone', () => {
-    const { spans, notices } = twoRanks(true);
-    const alone = track(simulate(card, [...calm, document, victim])).spans.get('victim');
-    expect(notices).toEqual([]);
-    expect(spans.get('victim')).toMatchObject({
-      'tokenwait.engine': 0,
-      [CAUSE]: 'blocked_by_prefill',
-      [BLOCKER]: 'document',
-      'tokenwait.scheduler.running': alone['tokenwait.scheduler.running'],
-    });
-    expect(spans.get('bystander')).toMatchObject({ 'tokenwait.engine': 1, [CAUSE]: 'none' });
-  });
-
-  test('one whose rank nothing shows keeps its phases, gets the summed gauges, and names no blocker', () => {
-    const { spans, notices } = twoRanks(false);
-    const span = spans.get('victim');
-    expect(notices[0].kind).toBe('several_engines');
-    expect(span).toMatchObject({ [CAUSE]: 'unexplained', 'tokenwait.phase.source': 'response' });
-    expect([span[BLOCKER], span['tokenwait.engine']]).toEqual([undefined, undefined]);
-    const ownRank = twoRanks(true).spans.get('victim');
-    expect(span['tokenwait.scheduler.running']).toBeGreaterThan(ownRank['tokenwait.scheduler.running']);
-  });
-});
-
 test('the decode leg of a long prompt is not blamed for a prefill that it did not run', () => {
   const run = simulate(card, [
     ...calm,

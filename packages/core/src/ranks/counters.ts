@@ -2,6 +2,7 @@
 // prompt tokens to one counter at its first token, and to another at its end, as it sends the chunk that we see. So
 // between two scrapes, a rank's counter rises by the sum of its own requests' prompts, and few ways of dividing the
 // requests among the ranks give those sums. See `PrometheusStatLogger.record` in vllm/v1/metrics/loggers.py.
+import { sum } from '../numbers.ts';
 import type { SchedulerSample } from '../samples.ts';
 import type { Series } from '../series.ts';
 
@@ -21,8 +22,10 @@ export interface Addend {
   tokens: TokenRange;
   /** It was certainly counted between them, and not just before or after. */
   inside: boolean;
-  /** Whether it is on `rank`, supposing that the request in question is on `supposed`. Absent where it may be. */
-  isOn(rank: number, supposed: number): boolean | undefined;
+  /** Those that it can be on. */
+  ranks: readonly number[];
+  /** Whether it is on the same rank as the request in question, where their steps show that. */
+  together?: boolean;
 }
 
 /** What happened between `from` and `to` was counted, and what happened within the margins around them may have been. */
@@ -32,14 +35,16 @@ export interface Rises {
   byRank: Map<number, number>;
 }
 
-/** A chunk and a scrape each reach us up to this long after vLLM counted or read, unless the host is overloaded. */
-export const MAX_LAG_SECONDS = 0.06;
-/** With more possible sums than this, nearly every number is one, so a match says nothing. It also bounds the time. */
-const MAX_SUMS = 512;
+/** A chunk reaches us up to this long after vLLM counted it, unless the host is overloaded. */
+export const MAX_CHUNK_LAG_SECONDS = 0.06;
+/** Likewise a scrape, after vLLM read its counters. With several API servers, it reads them from a file for each. */
+export const MAX_SCRAPE_LAG_SECONDS = 0.12;
+/** With more sizes to choose from, nearly every number is a sum of some, so only the least and the most say anything. */
+const MAX_OPTIONAL_SIZES = 11;
 
 /** From the last scrape that cannot have counted what we saw `at`, to the first that must have. */
 export function risesAround(scrapes: Series<Scrape>, at: number, counter: Counter): Rises | undefined {
-  const [before, after] = [scrapes.latest(at - MAX_LAG_SECONDS), scrapes.next(at + MAX_LAG_SECONDS)];
+  const [before, after] = [scrapes.latest(at - MAX_CHUNK_LAG_SECONDS), scrapes.next(at + MAX_SCRAPE_LAG_SECONDS)];
   if (!before || !after) return undefined;
   const byRank = new Map<number, number>();
   for (const [index, sample] of after.samples.entries()) {
@@ -51,32 +56,39 @@ export function risesAround(scrapes: Series<Scrape>, at: number, counter: Counte
   return { from: before.at, to: after.at, byRank };
 }
 
-/** The ranks on which a prompt of `tokens` can have been counted. */
+/** The ranks on which a prompt of `tokens` can have been counted. None, where nothing adds up. */
 export function ranksThatCounted(tokens: TokenRange, others: readonly Addend[], { byRank }: Rises): number[] {
-  const roseEnough = [...byRank].filter(([, rise]) => rise >= tokens[0]).map(([rank]) => rank);
-  if (roseEnough.length < 2) return roseEnough;
-  const addsUp = roseEnough.filter((supposed) =>
-    [...byRank].every(([rank, rise]) => canAddUp(rise, rank === supposed ? tokens : [0, 0], others, rank, supposed)),
-  );
-  // Nothing adds up where some traffic bypasses us.
-  return addsUp.length > 0 ? addsUp : roseEnough;
+  const addsUp = (rank: number, withIt: boolean): boolean => {
+    const addends = others.filter(({ ranks, together }) => ranks.includes(rank) && together !== !withIt);
+    return canAddUp(byRank.get(rank) ?? 0, withIt ? tokens : [0, 0], addends);
+  };
+  const fits = [...byRank.keys()].filter((rank) => addsUp(rank, true));
+  const needsIt = [...byRank.keys()].filter((rank) => !addsUp(rank, false));
+  const allFit = fits.filter((rank) => needsIt.every((other) => other === rank));
+  // Where traffic bypasses us, other ranks' sums fail. A sum that an exact count fits is then still no accident.
+  return allFit.length > 0 || tokens[0] < tokens[1] ? allFit : fits;
 }
 
-function canAddUp(rise: number, own: TokenRange, others: readonly Addend[], rank: number, supposed: number): boolean {
-  let sums = [own];
-  for (const { tokens, inside, isOn } of others) {
-    const on = isOn(rank, supposed);
-    if (on === false) continue;
-    const added = sums.map(([least, most]) => [least + tokens[0], most + tokens[1]] as const);
-    sums = merged([...(on && inside ? [] : sums), ...added.filter(([least]) => least <= rise)]);
-    if (sums.length > MAX_SUMS) return true;
+function canAddUp(rise: number, [least, most]: TokenRange, others: readonly Addend[]): boolean {
+  const optional: TokenRange[] = [];
+  for (const { tokens, inside, ranks, together } of others) {
+    if (inside && (together || ranks.length === 1)) [least, most] = [least + tokens[0], most + tokens[1]];
+    else optional.push(tokens);
   }
-  return sums.some(([least, most]) => least <= rise && rise <= most);
+  let sums: TokenRange[] = [[least, most]];
+  if (new Set(optional.map(([tokens]) => tokens)).size > MAX_OPTIONAL_SIZES)
+    sums = [[least, most + sum(optional.map((tokens) => tokens[1]))]];
+  else
+    for (const tokens of optional)
+      sums = merged([...sums, ...sums.map((each) => [each[0] + tokens[0], each[1] + tokens[1]] as const)], rise);
+  return sums.some((each) => each[0] <= rise && rise <= each[1]);
 }
 
-function merged(ranges: TokenRange[]): TokenRange[] {
+/** Without overlaps, and without those that begin above `limit`. */
+function merged(ranges: TokenRange[], limit: number): TokenRange[] {
   const apart: TokenRange[] = [];
   for (const range of ranges.sort((a, b) => a[0] - b[0])) {
+    if (range[0] > limit) break;
     const last = apart.at(-1);
     if (last && range[0] <= last[1]) apart[apart.length - 1] = [last[0], Math.max(last[1], range[1])];
     else apart.push(range);

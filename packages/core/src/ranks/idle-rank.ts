@@ -1,9 +1,9 @@
 // Says where a request was queued on one data-parallel rank while another had little to do. The remedy is then to spread
 // the load, and not to raise a limit.
 import type { EngineModel } from '../engine/engine-model.ts';
+import { median } from '../numbers.ts';
 import { waitEndOf } from '../phases.ts';
 import type { Report } from '../report.ts';
-import { stateDuring } from '../state.ts';
 import { percent, plural } from '../summary/format.ts';
 
 /** A balancer keeps ranks within a few requests of each other, so half of the load or less is no accident of timing. */
@@ -19,15 +19,16 @@ export function withIdleRank(report: Report, ranks: ReadonlyMap<number, { model:
   const { record, verdict } = report;
   const [gauge, waitEnd, own] = [GAUGES.get(verdict?.cause), waitEndOf(record), ranks.get(record.rank ?? -1)];
   if (!verdict || !gauge || waitEnd === undefined || !own) return report;
-  const during = ({ gauges, gpu }: EngineModel) =>
-    stateDuring({ scheduler: gauges.samples, gpu }, record.startedAt, waitEnd).scheduler;
-  const most = MAX_IDLE_SHARE * (during(own.model)?.[gauge] ?? Number.NaN);
+  const usual = ({ gauges }: EngineModel, name: typeof gauge | 'waiting'): number =>
+    median(gauges.samples.between(record.startedAt, waitEnd).flatMap((sample) => sample[name] ?? [])) ?? Number.NaN;
   for (const [rank, { model }] of ranks) {
-    const state = during(model);
-    if (state?.waiting !== 0 || !((state[gauge] ?? Infinity) <= most)) continue;
-    const cache = state.kvCacheUsage === undefined ? '' : ` and its KV cache ${percent(state.kvCacheUsage)} full`;
-    const load = `at most ${plural(state.running ?? 0, 'request')} running${cache}`;
-    const evidence = `${verdict.evidence} That was on rank ${record.rank}, while rank ${rank} had no queue, with ${load}.`;
+    // What is unknown becomes NaN, which fails every comparison.
+    if (!(usual(model, 'waiting') === 0 && usual(model, gauge) <= MAX_IDLE_SHARE * usual(own.model, gauge))) continue;
+    const load =
+      gauge === 'running'
+        ? `${plural(usual(model, gauge), 'request')} running`
+        : `its KV cache ${percent(usual(model, gauge))} full`;
+    const evidence = `${verdict.evidence} That was on rank ${record.rank}, while rank ${rank} mostly had no queue, and ${load}.`;
     return { ...report, verdict: { ...verdict, evidence, remedy: REMEDY } };
   }
   return report;

@@ -6,9 +6,9 @@ import type { RequestEvent } from '../events.ts';
 import type { Prompt, RequestRecord } from '../record.ts';
 import { Series } from '../series.ts';
 import {
-  type Addend,
   type Counter,
-  MAX_LAG_SECONDS,
+  MAX_CHUNK_LAG_SECONDS,
+  MAX_SCRAPE_LAG_SECONDS,
   ranksThatCounted,
   risesAround,
   type Scrape,
@@ -31,8 +31,8 @@ export interface Sought {
   record?: RequestRecord;
 }
 
-/** Enough steps for two ranks that were in phase to drift apart. */
-const MAX_CHUNKS = 32;
+/** The steps of a fast engine between two scrapes, and enough before them to compare a stream that ended meanwhile. */
+const MAX_CHUNKS = 128;
 /** A request's counts are looked at for this long, because its neighbours' ranks come to be known meanwhile. */
 const RETRY_SECONDS = 0.75;
 /** By then a request is through the API server, and the step in which it came has ended and set the gauges. */
@@ -45,6 +45,8 @@ const MAX_TEMPLATE_TOKENS = 64;
 const MAX_SCRAPES = 1024;
 const MAX_COUNTED = 4096;
 const MAX_ADDENDS = 64;
+/** Comparing a stream with every other addend is slow. But once one stream's rank is known, its steps give the rest. */
+const MAX_COMPARISONS_PER_SCRAPE = 8;
 
 export class RankFinder<Request extends Sought> {
   readonly scrapes = new Series<Scrape>(MAX_SCRAPES);
@@ -57,6 +59,7 @@ export class RankFinder<Request extends Sought> {
   };
   readonly #profile = new EngineProfile();
   #calibrated = false;
+  #comparisonsLeft = 0;
   readonly #onChange: (request: Request) => void;
 
   constructor(onChange: (request: Request) => void) {
@@ -75,7 +78,7 @@ export class RankFinder<Request extends Sought> {
   apply(request: Request, event: RequestEvent): void {
     if (event.type === 'output') {
       if (request.firstTokenAt === undefined) this.#firstToken(request, event.at);
-      if (!event.lateBy && request.chunks.push(event.at) > MAX_CHUNKS) request.chunks.shift();
+      if (!event.lateBy && request.chunks.push(event.at) > MAX_CHUNKS) request.chunks.splice(0, MAX_CHUNKS / 4);
     } else if (event.type === 'headers') request.arrivedAt = event.at;
     else if (event.type === 'prompt') request.prompt = event.prompt;
     else if (event.type === 'ended') {
@@ -94,21 +97,22 @@ export class RankFinder<Request extends Sought> {
 
   scraped(scrape: Scrape): void {
     const since = this.scrapes.latest(scrape.at - RETRY_SECONDS)?.at ?? Number.NEGATIVE_INFINITY;
-    const previous = this.scrapes.last;
+    const previous = this.scrapes.last ?? scrape;
     this.scrapes.add(scrape);
+    this.#comparisonsLeft = MAX_COMPARISONS_PER_SCRAPE;
     const all = [...this.#requests];
-    const flowing = all.filter(({ chunks }) => (chunks.at(-1) ?? -Infinity) > (previous?.at ?? 0));
+    const flowing = all.filter(({ chunks }) => (chunks.at(-1) ?? -Infinity) > previous.at);
     this.lockstep.scraped(flowing, previous, scrape);
     const unknown = (): Request[] => all.filter(({ ranks }) => ranks.length > 1);
+    if (this.lockstep.found === false) {
+      // Oldest first, so that a rank that has just been found is handed on from stream to stream.
+      const streams = all.filter(({ chunks }) => chunks.length > 0);
+      for (const stream of streams) if (stream.ranks.length > 1) this.#narrow(stream, ranksInStep(stream, streams));
+    }
     for (const request of unknown()) {
       const { record, firstTokenAt = Number.NEGATIVE_INFINITY } = request;
       if (record?.outcome === 'ok') this.#narrowByCounter(request, 'finishedPromptTokensTotal', record.endedAt);
       if (record || firstTokenAt > since) this.#narrowByCounter(request, 'prefilledTokensTotal', firstTokenAt);
-    }
-    if (this.lockstep.found === false) {
-      const known = flowing.filter(({ ranks }) => ranks.length === 1);
-      for (const request of unknown())
-        if (request.chunks.length > 0) this.#narrow(request, ranksInStep(request, known));
     }
     const withRoom = this.#ranksWithRoom(scrape, previous);
     for (const request of unknown())
@@ -133,7 +137,7 @@ export class RankFinder<Request extends Sought> {
     const rises = request.ranks.length > 1 && risesAround(this.scrapes, at, counter);
     if (!rises) return;
     const { from, to } = rises;
-    const near = this.#counted[counter].between(from - MAX_LAG_SECONDS, to + MAX_LAG_SECONDS);
+    const near = this.#counted[counter].between(from - MAX_SCRAPE_LAG_SECONDS, to + MAX_CHUNK_LAG_SECONDS);
     // An unstreamed request can have had its first token at any time, unless vLLM has told us when.
     if (counter === 'prefilledTokensTotal')
       for (const other of this.#requests) {
@@ -141,25 +145,20 @@ export class RankFinder<Request extends Sought> {
         if (!other.streamed && other.firstTokenAt === undefined) near.push({ at: Infinity, request: other });
       }
     if (near.length > MAX_ADDENDS) return;
+    const compares = this.lockstep.found === false && request.chunks.length > 0 && this.#comparisonsLeft-- > 0;
     const others = near
       .filter((each) => each.request !== request)
-      .map(({ at: countedAt, request: other }): Addend => {
-        const together = other.ranks.length > 1 ? stepTogether(request.chunks, other.chunks) : undefined;
-        return {
-          tokens: this.#tokensOf(other),
-          inside: countedAt > from + MAX_LAG_SECONDS && countedAt < to - MAX_LAG_SECONDS,
-          isOn: (rank, supposed) => {
-            if (!other.ranks.includes(rank) || (together === false && rank === supposed)) return false;
-            if (together && this.lockstep.found === false) return rank === supposed;
-            return other.ranks.length === 1 || undefined;
-          },
-        };
-      });
+      .map(({ at: countedAt, request: other }) => ({
+        ranks: other.ranks,
+        together: compares && other.ranks.length > 1 ? stepTogether(request, other) : undefined,
+        tokens: this.#tokensOf(other),
+        inside: countedAt > from + MAX_CHUNK_LAG_SECONDS && countedAt < to - MAX_SCRAPE_LAG_SECONDS,
+      }));
     this.#narrow(request, ranksThatCounted(this.#tokensOf(request), others, rises));
   }
 
   /** Those that count more requests than the streams that we know to be on them, in either of the last two scrapes. */
-  #ranksWithRoom(scrape: Scrape, previous = scrape): number[] {
+  #ranksWithRoom(scrape: Scrape, previous: Scrape): number[] {
     const known = new Map<number | undefined, number>();
     for (const { ranks, record, firstTokenAt = Infinity } of this.#requests)
       if (ranks.length === 1 && !record && firstTokenAt < previous.at)

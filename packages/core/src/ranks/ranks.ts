@@ -19,6 +19,8 @@ interface Routed extends Sought {
   /** The engines that have it, each with its report once that has come. */
   engines: Map<EngineTracker, Report | undefined>;
   calledSlow?: boolean;
+  /** It was taken off the dense ranks, because its rank was not found in time. */
+  gaveUp?: boolean;
   /** Its end has passed the delay line. */
   released?: boolean;
 }
@@ -152,7 +154,7 @@ export class Ranks {
   #delay(at: number, request: Routed, run: () => void): void {
     this.#line.add({
       at,
-      isReady: () => request.settled || request.ranks.length < 2,
+      isReady: () => request.settled || request.ranks.length < 2 || (request.gaveUp === true && !request.record),
       run: () => this.#requests.get(request.key) === request && run(),
     });
   }
@@ -160,7 +162,7 @@ export class Ranks {
   #applyDelayed(request: Routed, given: RequestEvent, at: number): void {
     const rank = rankOf(request);
     const served = given.type === 'output' || (given.type === 'ended' && given.record.outcome === 'ok');
-    if (served && rank === undefined) this.#giveUp(request, at);
+    if (served && rank === undefined && !request.gaveUp) this.#giveUp(request, at);
     const isFirst = given.type === 'ended' || at === request.firstTokenAt;
     if (served && isFirst && rank !== undefined && request.prompt) this.#prefixes.served(request.prompt, rank);
     let event = given;
@@ -181,15 +183,13 @@ export class Ranks {
     for (const [each, engine] of this.#byRank) if (!request.ranks.includes(each)) this.#withdraw(request, engine);
     if (rank === undefined) return;
     this.#together.setRank(request.key, rank);
-    this.#withdraw(request, this.#context.server);
+    if (!request.gaveUp) this.#withdraw(request, this.#context.server);
   }
 
   /** The steps or the prefill of a request whose rank is unknown would be false evidence on all dense ranks but one. */
   #giveUp(request: Routed, at: number): void {
-    const lockstep = this.#finder.lockstep.found && request.engines.has(this.#together);
-    for (const engine of [...this.#byRank.values(), ...(lockstep ? [] : [this.#together])])
-      if (this.#withdraw(request, engine)) engine.model.gauges.gap(at);
-    if (!lockstep) this.#finder.forget(request);
+    request.gaveUp = true;
+    for (const engine of this.#byRank.values()) if (this.#withdraw(request, engine)) engine.model.gauges.gap(at);
   }
 
   #reportIfDue(request: Routed): void {
@@ -210,7 +210,7 @@ export class Ranks {
 
   #judgesOf({ engines }: Routed): EngineTracker[] {
     const own = [...engines.keys()].filter((engine) => engine !== this.#context.server && engine !== this.#together);
-    return engines.has(this.#together) && (this.#finder.lockstep.found || own.length === 0) ? [this.#together] : own;
+    return engines.has(this.#together) && (this.#finder.lockstep.found || engines.size === 1) ? [this.#together] : own;
   }
 
   #send(request: Routed, engine: EngineTracker, start: RequestStart, at: number): void {

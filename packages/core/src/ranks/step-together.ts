@@ -2,7 +2,7 @@
 // tokens from the same scheduler steps, so their chunks arrive together, and stall together. The ranks of a dense model
 // step independently, so theirs drift apart. Those of a mixture-of-experts (MoE) model do not, because every layer
 // exchanges tokens between them. See `DPEngineCoreProc` in vllm/v1/engine/core.py.
-import { clamp, highest, median, quantile } from '../numbers.ts';
+import { clamp, highest, lowest, median, quantile } from '../numbers.ts';
 import { partitionPoint } from '../series.ts';
 import type { Scrape } from './counters.ts';
 
@@ -12,31 +12,45 @@ interface Stream {
 }
 
 /** Two ranks can be in phase by chance for a few steps. */
-const MIN_COMPARED_CHUNKS = 8;
+const MIN_COMPARED_CHUNKS = 12;
+/** This bounds the time of a comparison. */
+const MAX_COMPARED_CHUNKS = 32;
 /** The share of chunks that must be close. A token with no text makes no chunk, and a busy host delays a few. */
 const CLOSE_SHARE = 0.75;
-/** The chunks of one step mostly come within this share of a step. */
+/** The chunks of neighbours in one batch come within this share of a step. */
 const MAX_TOGETHER_OFFSET = 0.1;
-/** Those of independent ranks are anywhere up to half a step apart. */
+/**
+ * Those of independent ranks are anywhere up to half a step apart, so three quarters of them within 0.375. This leaves
+ * room for chance. MoE ranks stay below it, although the API server sends one rank's chunks after the other's.
+ */
 const MIN_APART_OFFSET = 0.25;
-/** A few streams of a rank show its steps as well as all of them do. */
-const MAX_COMPARED_STREAMS = 4;
-/** Each scrape moves the balance by one. Dense ranks can be in phase for a scrape or two, but seldom longer. */
-const MIN_BALANCE = 4;
+/** The API server takes a while to send a large batch. Of this many of its streams, one is near any other. */
+const MAX_COMPARED_STREAMS = 8;
+/** For how long the streams must have shown one thing more than the other. Dense ranks stay in phase for less. */
+const MIN_BALANCE_SECONDS = 1;
 /** The limit lets the finding change when a restart brings another model. */
-const MAX_BALANCE = 32;
+const MAX_BALANCE_SECONDS = 10;
 
-/** Absent where the chunks do not tell. */
-export function stepTogether(own: readonly number[], other: readonly number[]): boolean | undefined {
-  return judged(offsetBetween(own, other));
+/** Whether two streams are on one rank of a dense model. Absent where their chunks do not tell. */
+export function stepTogether(own: Stream, other: Stream): boolean | undefined {
+  const offset = offsetBetween(own.chunks, other.chunks) ?? Number.NaN;
+  if (offset >= MIN_APART_OFFSET) return false;
+  // With no other rank to set it against, only a long time in step rules out chance.
+  return (
+    (offset <= MAX_TOGETHER_OFFSET && offsetBetween(own.chunks, other.chunks, 2 * MIN_COMPARED_CHUNKS) === offset) ||
+    undefined
+  );
 }
 
-/** The ranks of a dense model that a stream can be on, given some streams whose rank is known. */
-export function ranksInStep(stream: Stream, known: readonly Stream[]): number[] {
-  return stream.ranks.filter((rank) => {
-    const others = known.filter(({ ranks }) => ranks[0] === rank).slice(0, MAX_COMPARED_STREAMS);
-    return judged(median(others.flatMap(({ chunks }) => offsetBetween(stream.chunks, chunks) ?? []))) !== false;
-  });
+/** The ranks of a dense model that a stream can be on, by those other streams whose rank is known. */
+export function ranksInStep(stream: Stream, others: readonly Stream[]): number[] {
+  const offsets = stream.ranks.map((rank) =>
+    nearest(stream, others, ({ ranks }) => ranks.length === 1 && ranks[0] === rank),
+  );
+  const least = lowest(offsets) ?? Infinity;
+  // Beside a rank that it is in step with, one that is twice as far off is out as well.
+  const limit = least <= MAX_TOGETHER_OFFSET ? 2 * MAX_TOGETHER_OFFSET : MIN_APART_OFFSET;
+  return stream.ranks.filter((_, index) => (offsets[index] ?? 0) < limit);
 }
 
 /** Finds whether a server's ranks step together. No metric says so. */
@@ -44,35 +58,45 @@ export class Lockstep {
   found: boolean | undefined;
   #balance = 0;
 
-  scraped(flowing: readonly Stream[], previous: Scrape | undefined, scrape: Scrape): void {
-    const [first, ...rest] = flowing;
-    if (!first || !previous) return;
-    const samples = [...previous.samples, ...scrape.samples];
-    // More streams than any one rank runs must be on several.
-    const spread = flowing.length > (highest(samples.map(({ running = Infinity }) => running)) ?? Infinity);
-    const elsewhere = rest.filter(({ ranks }) => !ranks.some((rank) => first.ranks.includes(rank)));
-    const others = elsewhere.length > 0 ? elsewhere.slice(0, MAX_COMPARED_STREAMS) : spread ? rest : [];
-    const offsets = others.map(({ chunks }) => offsetBetween(first.chunks, chunks));
-    const together = judged(elsewhere.length === 0 && offsets.includes(undefined) ? undefined : highest(offsets));
-    if (together === undefined) return;
-    this.#balance = clamp(this.#balance + (together ? 1 : -1), -MAX_BALANCE, MAX_BALANCE);
-    if (Math.abs(this.#balance) >= MIN_BALANCE) this.found = this.#balance > 0;
+  scraped(flowing: readonly Stream[], previous: Scrape, scrape: Scrape): void {
+    const first = flowing.find(({ ranks }) => ranks.length === 1) ?? flowing[0];
+    if (!first) return;
+    const mostRunning = highest([...previous.samples, ...scrape.samples].map(({ running = Infinity }) => running));
+    let offset = nearest(first, flowing, ({ ranks }) => !ranks.some((rank) => first.ranks.includes(rank)));
+    // Before any rank is known: more streams than one rank runs must be on several, and the farthest is on another.
+    const all = offset === undefined ? flowing.flatMap(({ chunks }) => offsetBetween(first.chunks, chunks) ?? []) : [];
+    if (all.length > (mostRunning ?? Infinity)) offset = highest(all);
+    if (offset === undefined) return;
+    const seconds = Math.min(scrape.at - previous.at, MIN_BALANCE_SECONDS / 2) * (offset < MIN_APART_OFFSET ? 1 : -1);
+    this.#balance = clamp(this.#balance + seconds, -MAX_BALANCE_SECONDS, MAX_BALANCE_SECONDS);
+    if (Math.abs(this.#balance) >= MIN_BALANCE_SECONDS) this.found = this.#balance > 0;
   }
 }
 
-function judged(offset: number | undefined): boolean | undefined {
-  if (offset === undefined || (offset > MAX_TOGETHER_OFFSET && offset < MIN_APART_OFFSET)) return undefined;
-  return offset <= MAX_TOGETHER_OFFSET;
+function nearest(own: Stream, streams: readonly Stream[], counts: (stream: Stream) => boolean): number | undefined {
+  const flowsWith = (a: Stream, b: Stream): boolean =>
+    (a.chunks.at(-MIN_COMPARED_CHUNKS) ?? 0) > (b.chunks[0] ?? Infinity);
+  const all = streams.filter((other) => counts(other) && flowsWith(own, other) && flowsWith(other, own));
+  const stride = Math.ceil(all.length / MAX_COMPARED_STREAMS);
+  // Counted from the newest, which is nearest in the batch to a stream that has just begun.
+  const some = all.filter((_, index) => (all.length - 1 - index) % stride === 0);
+  return lowest(some.map(({ chunks }) => offsetBetween(own.chunks, chunks)));
 }
 
 /** How far apart the chunks of two streams come while both flow, as a share of a step. */
-function offsetBetween(own: readonly number[], other: readonly number[]): number | undefined {
+function offsetBetween(
+  chunks: readonly number[],
+  other: readonly number[],
+  leastChunks = MIN_COMPARED_CHUNKS,
+): number | undefined {
+  const shared = partitionPoint(chunks, (time) => time <= (other.at(-1) ?? 0));
+  const own = chunks.slice(Math.max(0, shared - MAX_COMPARED_CHUNKS), shared);
   const offsets = own.flatMap((at) => {
     const next = partitionPoint(other, (time) => time < at);
     const [before, after] = [other[next - 1], other[next]];
     return before === undefined || after === undefined ? [] : Math.min(at - before, after - at);
   });
-  if (offsets.length < MIN_COMPARED_CHUNKS) return undefined;
+  if (offsets.length < leastChunks) return undefined;
   const stepSeconds = median(own.slice(1).map((at, index) => at - (own[index] as number)));
   return (quantile(offsets, CLOSE_SHARE) as number) / (stepSeconds as number);
 }

@@ -36,12 +36,14 @@ export function heldSlices(timeline: Timeline, own: Placement | undefined, evide
   for (let index = own?.earliest ?? 0; index < admitted; index++) {
     const slice = slices[index] as Slice;
     const samples = samplesAround(evidence.scheduler, slice);
+    // Another rank's prefill makes a step long, and takes none of this rank's token budget.
+    const excess = slice.excess - (timeline.ofOtherRanks?.[index] ?? 0);
     const noPrefill = slice.isStep
-      ? slice.excess <= slice.decodeStepSeconds / 2
+      ? excess <= slice.decodeStepSeconds / 2
       : slice.onlyDecoding ||
         (unclaimed[index] ?? 0) > (slice.to - slice.from) / 2 ||
         samples.some(({ fromSpans }) => fromSpans?.queueHeld);
-    const spareBudget = slice.isStep && slice.excess < MAX_SPARE_CHUNK_SHARE * fullChunkSeconds * slice.slowdown;
+    const spareBudget = slice.isStep && excess < MAX_SPARE_CHUNK_SHARE * fullChunkSeconds * slice.slowdown;
     const slotsTaken = samples.length > 0 && samples.every((sample) => slotsLookFull(sample, slots));
     const loading = isLoading(own?.request, (slice.from + slice.to) / 2, samples, evidence.neighbours);
     if (!noPrefill && !spareBudget && !slotsTaken && !loading) continue;

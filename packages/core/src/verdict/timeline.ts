@@ -19,6 +19,8 @@ export interface Timeline extends Shares {
   slices: Slice[];
   placements: Placement[];
   cost?: PrefillCost;
+  /** Where ranks step together: the seconds of each slice that the prefills of the other ranks took. */
+  ofOtherRanks?: number[];
 }
 
 /** Where we see all traffic, a long step can only be our prefills', so they may take this multiple of their cost. */
@@ -49,7 +51,14 @@ export function timelineOf(evidence: Evidence): Timeline {
     }),
     evidence.unseenTraffic ? MAX_OVERRUN_RATIO_WITH_UNSEEN : MAX_OVERRUN_RATIO,
   );
-  return { slices, placements, cost, ...shares };
+  if (evidence.lockstepRank === undefined) return { slices, placements, cost, ...shares };
+  const ofOtherRanks = slices.map(() => 0);
+  for (const [claim, { request, first, last }] of placements.entries()) {
+    const weight = onOwnRank(request, evidence) ? 0 : (shares.byClaim[claim] as number);
+    for (let index = first; weight > 0 && index <= last; index++)
+      (ofOtherRanks[index] as number) += weight * (shares.bySlice[index] as number);
+  }
+  return { slices, placements, cost, ...shares, ofOtherRanks };
 }
 
 /** A request whose rank is not known yet is mostly still queued, and claims nothing while those ahead of it wait. */
