@@ -3,6 +3,7 @@ import { cpus } from 'node:os';
 import { compare, library } from './compare.ts';
 import { options } from './options.ts';
 import { leaveProxyCore } from './program.ts';
+import { provisional } from './provisional.ts';
 import { large, soak, waiting } from './strain.ts';
 
 async function verdicts(): Promise<void> {
@@ -19,7 +20,7 @@ async function plugin(): Promise<void> {
   });
 }
 
-const USUAL = { compare, large, waiting, library, verdicts, plugin };
+const USUAL = { compare, large, waiting, library, verdicts, provisional, plugin };
 const PARTS = new Map(Object.entries({ ...USUAL, soak }));
 
 const names = options.parts.length > 0 ? options.parts : Object.keys(USUAL);
