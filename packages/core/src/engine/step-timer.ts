@@ -24,6 +24,12 @@ export const MAX_DECODE_STEP_RATIO = 1.3;
 export const MIN_STEPS_PER_READING = 5;
 /** Delivery jitters by milliseconds, so a reading of fast steps takes more of them. */
 const MIN_READING_SECONDS = 0.05;
+/**
+ * A reading that has lasted this long makes do with three steps. A slowdown soon swells the batch to a size never seen,
+ * where it cannot be told from a jump in the cost of a step, so it has to be read before that.
+ */
+const MAX_READING_SECONDS = 0.5;
+const MIN_STEPS_PER_LONG_READING = 3;
 /** An API server sends what piled up in a pause sooner than this. */
 const MAX_CATCH_UP_SECONDS = 0.1;
 /** Steps that lie further apart than this are not of one batch, and do not share a reading. */
@@ -135,13 +141,14 @@ export class StepTimer {
     window.steps += run.steps;
     window.seconds += run.at - run.from;
     window.decodeOnly &&= decodeOnly;
-    if (window.steps < MIN_STEPS_PER_READING || window.seconds < MIN_READING_SECONDS) return;
+    const needed = window.seconds < MAX_READING_SECONDS ? MIN_STEPS_PER_READING : MIN_STEPS_PER_LONG_READING;
+    if (window.steps < needed || window.seconds < MIN_READING_SECONDS) return;
     this.#window = undefined;
 
     const { runs } = window;
     const from = runs[0]?.from ?? run.from;
     // The interquartile mean ignores pauses, as a median does. Unlike a median, it is right where steps come in pairs.
-    const outer = Math.floor(runs.length / 4);
+    const outer = runs.length < MIN_STEPS_PER_LONG_READING ? 0 : Math.max(1, Math.floor(runs.length / 4));
     const middle = runs.sort((a, b) => secondsPerStep(a) - secondsPerStep(b)).slice(outer, runs.length - outer);
     const seconds = sum(middle.map((each) => each.at - each.from)) / sum(middle.map((each) => each.steps));
     const [first, last] = [window.batch, runs.length > 1 ? (batch ?? this.#workload.batch()) : window.batch];
