@@ -7,6 +7,7 @@ const VERDICTS = {
   long_prompt: [/^ +cause +blocked_by_prefill$/m, /^ +blocker +trace [\da-f]{32}, from docs$/m],
   full_slots: [/^ +cause +queue_saturation$/m],
   changed_prefix: [/^ +cause +cache_miss$/m],
+  new_schema: [/^ +cause +grammar_compile$/m],
   throttled: [/^ +cause +slow_engine$/m],
 };
 

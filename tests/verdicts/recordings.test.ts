@@ -1,32 +1,6 @@
 // Each recording is the tracker's own input from real vLLM on the rig, with the truth from the engine's log.
-import { readFileSync } from 'node:fs';
-import { gunzipSync } from 'node:zlib';
-import { describeRequest, Tracker } from '@tokenwait/core';
 import { expect, test } from 'vitest';
-
-function replay(name) {
-  const { events, truths } = JSON.parse(
-    gunzipSync(readFileSync(new URL(`recordings/${name}.json.gz`, import.meta.url))),
-  );
-  const spans = new Map();
-  const onReport = (_key, report) => spans.set(report.record.traceId, describeRequest(report));
-  const tracker = new Tracker({}, { onReport, onNotice: () => {} });
-  for (const event of events) tracker.apply(event);
-  tracker.apply({ type: 'flush' });
-  return truths.map((truth) => ({ truth, span: spans.get(truth.id) }));
-}
-
-/** The part that is half as large again as any other, if there is one. */
-function clearLeader({ baseline: _, ...seconds }) {
-  const [first, second] = Object.entries(seconds).sort((a, b) => b[1] - a[1]);
-  return first && first[1] > 1.5 * (second?.[1] ?? 0) ? first[0] : undefined;
-}
-
-function slowFor(name, cause) {
-  const found = replay(name).filter(({ truth }) => truth.ttft > 0.55 && clearLeader(truth.seconds) === cause);
-  expect(found.length).toBeGreaterThanOrEqual(2);
-  return found;
-}
+import { clearLeader, replay, slowFor } from '../kit/recordings.ts';
 
 test.each([
   ['blocked_by_prefill', 'long_prompts'],
@@ -96,7 +70,7 @@ test.each([
 test('most verdicts have a confidence of 0.9, none of those is wrong, and a closer call has less', () => {
   const names = ['long_prompts', 'long_prompts_bare', 'impatient', 'full_kv_cache', 'throttled', 'huge_inputs'];
   const verdicts = names
-    .flatMap(replay)
+    .flatMap((name) => replay(name))
     .filter(({ truth }) => truth.ttft > 0.55)
     .map(({ truth, span }) => {
       const { baseline: _, ...seconds } = truth.seconds;

@@ -6,6 +6,7 @@ export const FAULTS = [
   { name: 'long_prompt', description: 'One long document holds up the short chats behind it.' },
   { name: 'full_slots', description: 'A batch job takes every sequence slot.' },
   { name: 'changed_prefix', description: 'A timestamp at the top of a system prompt defeats the prefix cache.' },
+  { name: 'new_schema', description: 'A JSON schema that the engine has not seen must be compiled first.' },
   { name: 'throttled', description: 'The GPU overheats, and the same work takes five times as long.' },
 ] as const;
 
@@ -16,6 +17,8 @@ export interface Call {
   tenant: 'chat' | 'batch' | 'docs' | 'web';
   system?: string;
   user: string;
+  /** The one field of a JSON schema for its answer. */
+  field?: string;
   outputTokens: number;
 }
 
@@ -89,6 +92,13 @@ const ACTS: Record<Fault, (random: Random) => Act> = {
     // The first call fills the cache and the next two hit it. Then the stamps begin.
     const stamped = [1500, 2550, 3600].map((atMs, index) => ask(atMs, `The time is 12:00:0${index}. `));
     return { calls: [ask(0), ask(1000), ask(1250), ...stamped] };
+  },
+
+  new_schema(random) {
+    // The second request with the schema finds it compiled.
+    const field = `answer_${random(0, 1e9)}`;
+    const ask = (atMs: number): Call => ({ atMs, tenant: 'docs', user: text(random, 80), field, outputTokens: 20 });
+    return { calls: [ask(200), ask(2000), ...chats(random, 0, 2000)] };
   },
 
   throttled(random) {

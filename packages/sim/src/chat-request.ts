@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import type { Job } from '@tokenwait/core';
 import { jobOf } from './engine.ts';
 import { MODEL, REPLY, tokenize } from './model.ts';
@@ -6,6 +7,8 @@ export interface ChatRequest extends Job {
   finishReason: 'stop' | 'length';
   stream: boolean;
   includeUsage: boolean;
+  /** A hash of its JSON schema, which takes time to compile and does not constrain the answer. */
+  grammar?: string;
 }
 
 export interface Refusal {
@@ -43,7 +46,9 @@ export function parseChatRequest(text: string, maxModelLen: number): ChatRequest
     const asked = `${tokens.length} of prompt and ${outputTokens} of output`;
     return { code: 400, message: `The maximum context length is ${maxModelLen} tokens. This request has ${asked}.` };
   }
+  const schema = fieldsOf(body.response_format).json_schema;
   return {
+    grammar: schema ? createHash('sha256').update(JSON.stringify(schema)).digest('base64') : undefined,
     ...jobOf(tokens, outputTokens, textOf(body.cache_salt)),
     finishReason: outputTokens === limit ? 'length' : 'stop',
     stream: body.stream === true,

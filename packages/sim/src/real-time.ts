@@ -10,6 +10,11 @@ import {
 import { DEFAULT_COSTS } from './engine.ts';
 import { GPU_WINDOW_SECONDS, gpuPage, type Step } from './gpu.ts';
 
+/** Invented, like the costs of a step. */
+const COMPILE_MS = 1200;
+/** This bounds memory. */
+const MAX_GRAMMARS = 1024;
+
 const nowSeconds = (): number => performance.now() / 1000;
 
 /** Drives the simulator by the clock. */
@@ -18,6 +23,9 @@ export class RealTimeEngine {
   /** As of the last step's end: vLLM's gauges do not move during a step either. */
   stats: SchedulerStats;
   readonly #scheduler: Scheduler<Job & { onToken(sequence: Sequence): void }>;
+  /** A timer for each request that waits for its grammar. */
+  readonly compiling = new Set<NodeJS.Timeout>();
+  readonly #grammars = new Set<string>();
   #recentSteps: Step[] = [];
   #timer: NodeJS.Timeout | undefined;
 
@@ -27,7 +35,8 @@ export class RealTimeEngine {
   }
 
   /** Returns a function that aborts the request. It does nothing once the request has ended. */
-  submit(job: Job, onToken: (sequence: Sequence) => void): () => void {
+  submit(job: Job & { grammar?: string }, onToken: (sequence: Sequence) => void): () => void {
+    if (job.grammar && !this.#grammars.has(job.grammar)) return this.#compile(job, job.grammar, onToken);
     const sequence = this.#scheduler.add({ ...job, onToken });
     if (!this.#timer) this.#step();
     return () => this.#scheduler.remove(sequence);
@@ -38,7 +47,24 @@ export class RealTimeEngine {
   }
 
   stop(): void {
-    clearTimeout(this.#timer);
+    for (const timer of [this.#timer, ...this.compiling]) clearTimeout(timer);
+  }
+
+  #compile(job: Job, grammar: string, onToken: (sequence: Sequence) => void): () => void {
+    const queuedAt = nowSeconds();
+    let abort = (): void => clearTimeout(timer);
+    const timer = setTimeout(() => {
+      this.compiling.delete(timer);
+      if (this.#grammars.size === MAX_GRAMMARS) this.#grammars.clear();
+      this.#grammars.add(grammar);
+      // vLLM counts the compilation as time in the queue.
+      abort = this.submit(job, (sequence) => onToken(Object.assign(sequence, { queuedAt })));
+    }, COMPILE_MS);
+    this.compiling.add(timer);
+    return () => {
+      this.compiling.delete(timer);
+      abort();
+    };
   }
 
   #step(): void {

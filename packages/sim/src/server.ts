@@ -89,7 +89,7 @@ async function route(context: Context, request: IncomingMessage, response: Serve
       return sendText(response, '');
     case 'GET /metrics':
     case 'GET /metrics/':
-      return sendText(response, metricsPage(engine.stats, limits));
+      return sendText(response, metricsPage(engine.stats, engine.compiling.size, limits));
     case 'GET /gpu/metrics':
       return sendText(response, engine.gpuPage());
     default:

@@ -57,9 +57,11 @@ export async function playBackground(url: string, signal: AbortSignal): Promise<
   await Promise.all(answers);
 }
 
-function send(url: string, { tenant, system, user, outputTokens }: Call, signal?: AbortSignal): Promise<void> {
+function send(url: string, { tenant, system, user, field, outputTokens }: Call, signal?: AbortSignal): Promise<void> {
   const messages = [...(system ? [{ role: 'system', content: system }] : []), { role: 'user', content: user }];
   const headers = { 'content-type': 'application/json', 'x-tenant': tenant };
+  const schema = field && { type: 'object', properties: { [field]: { type: 'string' } } };
+  const format = schema && { response_format: { type: 'json_schema', json_schema: { name: 'form', schema } } };
   return new Promise((resolve, reject) => {
     // A connection each, so that none races the server's keep-alive timeout or outlives the act.
     request(new URL('/v1/chat/completions', url), { method: 'POST', headers, signal, agent: false }, (response) => {
@@ -67,6 +69,6 @@ function send(url: string, { tenant, system, user, outputTokens }: Call, signal?
       if (response.statusCode !== 200) reject(new Error(`${url} answered a chat request with ${response.statusCode}.`));
     })
       .on('error', reject)
-      .end(JSON.stringify({ model: MODEL, messages, max_tokens: outputTokens, stream: true }));
+      .end(JSON.stringify({ model: MODEL, messages, max_tokens: outputTokens, stream: true, ...format }));
   });
 }

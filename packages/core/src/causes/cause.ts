@@ -182,6 +182,12 @@ export function heldBy(name: string): (facts: WaitFacts) => Finding<WaitSegments
   };
 }
 
+/** The samples of its wait in which the scheduler was skipping some request. */
+export function skipsDuring({ record, evidence }: WaitFacts): SchedulerSample[] {
+  const { startedAt, firstTokenAt = record.endedAt } = record;
+  return evidence.scheduler.filter(({ at, skipped }) => skipped && at > startedAt && at < firstTokenAt);
+}
+
 /** For example "12 requests running and the KV cache 40% full". */
 export function occupancyClause({ running, kvCacheUsage }: QueueState): string {
   const cache = kvCacheUsage === undefined ? '' : ` and the KV cache ${Math.round(kvCacheUsage * 100)}% full`;

@@ -43,9 +43,12 @@ export class SkipWatch {
     const adapters = adapterSlots ? this.#adaptersInUse(requests) : [];
     const running = new Set(adapters.flatMap(({ name, certain }) => (certain ? name : [])));
     const tooManyAdapters = adapters.length > (adapterSlots ?? 0);
-    let [read, suspects, compiled] = [0, 0, 0];
+    let [read, suspects, compiled, compiling] = [0, 0, 0, false];
     for (const { adapter, grammar, unprepared } of requests.waits.open) {
-      if (unprepared?.grammar || (tooManyAdapters && adapter !== undefined && !running.has(adapter))) suspects++;
+      // A cached grammar can wait for a thread behind a new one.
+      compiling ||= unprepared?.grammar === true;
+      if ((compiling && grammar !== undefined) || (tooManyAdapters && adapter !== undefined && !running.has(adapter)))
+        suspects++;
       else if (grammar !== undefined) compiled++;
       if (++read === MAX_REQUESTS_READ) break;
     }
