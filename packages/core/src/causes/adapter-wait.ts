@@ -1,4 +1,5 @@
-import { defineCause, MORE_CPU_LORAS, SKIPPED, type WaitFacts } from './cause.ts';
+import type { SchedulerSample } from '../samples.ts';
+import { defineCause, MORE_CPU_LORAS, SKIPPED, skipsDuring, type WaitFacts } from './cause.ts';
 
 /** As many as a sentence has room for. */
 const MAX_NAMED_ADAPTERS = 4;
@@ -18,12 +19,13 @@ export const adapterWait = defineCause({
     },
     evidence(facts, part, rule) {
       if (rule === 'adapter_loading') return `Its LoRA adapter was not on the GPU, and loading it took ${part}.`;
-      const { slots, names } = holdersOf(facts) ?? { slots: 0, names: [] };
-      // An adapter's name can tell whose it is.
-      const shown = facts.isolateTenants ? [] : names.slice(0, MAX_NAMED_ADAPTERS);
-      const which =
-        shown.length === 0 ? '' : `, ${shown.length < slots ? 'among them' : 'last'} ${shown.join(' and ')}`;
+      const samples = skipsDuring(facts);
+      const slots = samples[0]?.adapterSlots;
       const all = slots === 1 ? 'the one LoRA slot' : `all ${slots} LoRA slots`;
+      const names = [...new Set(samples.flatMap((sample) => holdersIn(sample, facts) ?? []))];
+      // An adapter's name can tell whose it is.
+      const which =
+        facts.isolateTenants || names.length === 0 ? '' : `: ${names.slice(0, MAX_NAMED_ADAPTERS).join(', ')}`;
       return `For ${part} the scheduler skipped it, while other adapters held ${all}${which}.`;
     },
     remedy:
@@ -32,18 +34,21 @@ export const adapterWait = defineCause({
   },
 });
 
+/** One that has a new grammar too lacked a slot only while we saw them all taken. */
 function heldSeconds(facts: WaitFacts): number {
-  return holdersOf(facts) ? (facts.holds.get(SKIPPED)?.seconds ?? 0) : 0;
+  if (facts.record.adapter === undefined) return 0;
+  const samples = skipsDuring(facts);
+  const share = samples.filter((sample) => holdersIn(sample, facts)).length / (samples.length || 1);
+  return (facts.holds.get(SKIPPED)?.seconds ?? 0) * (facts.own?.unprepared?.grammar ? share : Math.ceil(share));
 }
 
-/** Nothing, unless other adapters filled the slots when it was last seen to be skipped. */
-function holdersOf({ record, holds, evidence }: WaitFacts): { slots: number; names: string[] } | undefined {
-  const { adapters = [], adapterSlots: slots } = holds.get(SKIPPED)?.queue.samples.find(({ skipped }) => skipped) ?? {};
-  if (record.adapter === undefined || !slots) return undefined;
+/** The names that we can give. Nothing, unless other adapters filled the slots. */
+function holdersIn(sample: SchedulerSample, { record, evidence }: WaitFacts): string[] | undefined {
+  const { adapters = [], adapterSlots } = sample;
   const others = adapters.filter(({ name }) => name !== record.adapter);
   const ownRuns = adapters.some(({ name, certain }) => certain && name === record.adapter);
-  if (ownRuns || (others.length < slots && !evidence.unseenTraffic)) return undefined;
+  if (!adapterSlots || ownRuns || (others.length < adapterSlots && !evidence.unseenTraffic)) return undefined;
   // A name is a client's text until the engine has answered under it.
-  const named = others.filter(({ certain, served }) => served && (certain || others.length === slots));
-  return { slots, names: named.map(({ name }) => name) };
+  const named = others.filter(({ certain, served }) => served && (certain || others.length === adapterSlots));
+  return named.map(({ name }) => name);
 }

@@ -66,14 +66,16 @@ export function waitVerdict(
   const shares = shareAmong(WAIT_CAUSES, facts);
   const seconds = { baseline: facts.baselineSeconds } as WaitVerdict['seconds'];
   for (const share of shares) seconds[share.cause.name] = share.seconds;
+  // Such time is no cost of the prompt's tokens, and must not be learned as that.
+  const { segments, adapterLoads } = facts;
+  const interrupted = segments.ownLag + segments.stall + adapterLoads.own + adapterLoads.others > 0;
   const verdict: WaitVerdict = {
     cause: 'none',
     seconds,
     miss: facts.miss,
     sharedTarget: record.leg === 'prefill' || record.leg === 'decode' ? targets.ttftSeconds : undefined,
     estimate: timeline && !record.timing ? estimateTiming(record, waitEnd, timeline, evidence) : undefined,
-    prefillSample:
-      facts.segments.ownLag || facts.segments.stall ? undefined : prefillSampleOf(record, timeline, evidence),
+    prefillSample: interrupted ? undefined : prefillSampleOf(record, timeline, evidence),
   };
   // Two legs that are each within the target can miss it together. The longer one's evidence is then what explains that.
   const slow = wait > targets.ttftSeconds;
