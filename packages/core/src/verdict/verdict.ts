@@ -82,6 +82,8 @@ export function waitVerdict(
   if (!slow && wait <= (verdict.sharedTarget ?? Infinity) / 2) return verdict;
 
   const { cause, rule, taken, runnerUpSeconds } = leaderOf(shares, wait);
+  // A step that was mostly an adapter's load does not show how long the prefills in it took.
+  if (adapterLoads.own + adapterLoads.others > segments.otherPrefills) others.clear();
   const culprit = blockerAmong(others, wait * (taken?.otherPrefills ? MIN_SHARE_OF_PREFILLS : MIN_SHARE), evidence);
   facts.blocker = shown(culprit, record, targets);
   facts.isolateTenants = targets.isolateTenants;
