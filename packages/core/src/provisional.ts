@@ -9,6 +9,7 @@ import { phasesOf, waitEndOf } from './phases.ts';
 import { type RequestRecord, type RequestStart, recordOf } from './record.ts';
 import type { Report } from './report.ts';
 import { type RequestRow, rowOf } from './row.ts';
+import { stateDuring } from './state.ts';
 import { Judge } from './verdict/judge.ts';
 import type { Targets, WaitVerdict } from './verdict/verdict.ts';
 
@@ -122,13 +123,15 @@ export class ProvisionalVerdicts {
   #reportSoFar(entry: Unreported, now: number): Report {
     let record = this.#recordSoFar(entry, now);
     const { ttftSeconds } = this.#context.targetsOf(entry);
+    const { gauges, gpu } = this.#engine;
+    const state = stateDuring({ scheduler: gauges.samples, gpu }, record.startedAt, record.endedAt);
     // A short wait that is not over says nothing about TTFT, and would pass for a fast request.
     if (!entry.record && record.firstTokenAt === undefined && waitedOf(record) <= ttftSeconds)
-      return { record: { ...record, unobserved: true }, state: {}, phases: [] };
+      return { record: { ...record, unobserved: true }, state, phases: [] };
     const verdict = this.#verdictOn(entry, record, MAX_WAIT_GROWTH);
     if (!record.timing) record = { ...record, timing: verdict?.estimate };
     const phases = phasesOf(record).map((phase) => ({ ...phase, state: {} }));
-    return { record, slow: verdict && verdict.cause !== 'none', state: {}, phases, verdict };
+    return { record, slow: verdict && verdict.cause !== 'none', state, phases, verdict };
   }
 
   /** As if its client left now. An unstreamed request is like a stream that left when it was last seen in the queue. */

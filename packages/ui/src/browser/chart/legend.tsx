@@ -35,7 +35,7 @@ export function Legend({ rows, only, throttled, onOnly }: Props): JSX.Element {
           <i class="stripes" /> GPU throttled
         </span>
       )}
-      {bounded > 0 && <span class="soft">↑ {count(bounded)} ended before a token: the wait is a lower bound</span>}
+      {bounded > 0 && <span class="soft">↑ {count(bounded)} with no token: the wait is a lower bound</span>}
       {untimed > 0 && <span class="soft">{plural(untimed, 'request')} with no TTFT not drawn</span>}
     </div>
   );
