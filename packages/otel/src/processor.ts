@@ -93,7 +93,7 @@ export class TokenwaitSpanProcessor {
     return this.#pipeline.counts;
   }
 
-  /** The streams that have waited longest for a first token, up to `limit` for each replica. */
+  /** The requests that have waited longest for a first token, up to `limit` for each replica. */
   waiting(limit = 100): WaitingRequest[] {
     return this.#pipeline.waiting(now(), limit);
   }

@@ -161,7 +161,7 @@ export const PROXY_SETTINGS = {
     parse: value.onOff,
     default: 'false',
     fallback: 'true',
-    doc: 'Leave out the id of, and the link to, a blocker that belongs to another tenant.',
+    doc: 'Name no blocker or holder that belongs to another tenant.',
   },
   fingerprints: {
     parse: value.onOff,
