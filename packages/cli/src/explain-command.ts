@@ -1,4 +1,4 @@
-import { checkLimit, summarize, summarizeBy } from '@tokenwait/core';
+import { advise, checkLimit, summarize, summarizeBy, targetRulesOf } from '@tokenwait/core';
 import { exitCodeOf, withLimitLines } from './explain/gate.ts';
 import { load, sourcesIn } from './explain/load.ts';
 import { printJson, printLines, writeReport } from './explain/output.ts';
@@ -7,6 +7,7 @@ import { coverageLines, requests } from './explain/shared-lines.ts';
 import { groupLines, summaryLines } from './explain/summary-lines.ts';
 import { findRequests, traceIdIn, traceLines } from './explain/trace-lines.ts';
 import { EXPLAIN_SETTINGS } from './settings/explain-settings.ts';
+import { targetsOf } from './settings/proxy-settings.ts';
 import { type Flags, readSettings, UsageError } from './settings/table.ts';
 import { plain } from './terminal.ts';
 
@@ -44,7 +45,10 @@ export async function runExplain(texts: string[], flags: Flags): Promise<void> {
         ...coverageLines('Data', coverage),
       ]);
   } else {
-    const [summary, groups] = [summarize(rows), by.length > 0 ? summarizeBy(rows, by) : undefined];
+    const [found, groups] = [summarize(rows), by.length > 0 ? summarizeBy(rows, by) : undefined];
+    // Some tenants' or causes' requests alone are a lighter load than the engine had.
+    const whole = settings.tenant.length + settings.cause.length === 0;
+    const summary = { ...found, ...(whole && advise(rows, found, targetRulesOf(targetsOf(settings)))) };
     const limits = settings.limit.map((limit) => checkLimit(limit, rows));
     process.exitCode = exitCodeOf(limits.map(({ result }) => result));
     if (json) printJson({ ...summary, groups, limits, coverage });

@@ -1,9 +1,11 @@
 import { known, type SpanAttributes } from './attributes.ts';
 import { WAIT_ATTRIBUTES } from './causes/index.ts';
+import { formatEngineModel } from './engine/saved-model.ts';
 import { dominantPhase } from './expand.ts';
 import { secondsPerToken, waitEndOf } from './phases.ts';
 import type { Report } from './report.ts';
 import type { State } from './state.ts';
+import { DEFAULTS } from './tracker.ts';
 
 /** The attributes that a report adds to its request span. */
 export function describeRequest(report: Report, into: SpanAttributes = {}): SpanAttributes {
@@ -20,6 +22,7 @@ export function describeRequest(report: Report, into: SpanAttributes = {}): Span
     'tokenwait.engine': record.rank,
     'tokenwait.leg': record.leg,
     'tokenwait.tenant': record.tenant,
+    'tokenwait.engine_model': report.engineModel && formatEngineModel(report.engineModel),
     'tokenwait.ttft': since(record.firstTokenAt),
     'tokenwait.ttft_estimated': record.firstTokenEstimated,
     'tokenwait.ttft_lower_bound': record.firstTokenAt === undefined ? since(waitEndOf(record)) : undefined,
@@ -64,9 +67,11 @@ export function describePhase({ record }: Report, { name, state }: Report['phase
   return known(describeState(state), own);
 }
 
-function describeVerdict({ slow, verdict, decode, blocked }: Report): SpanAttributes {
+function describeVerdict({ slow, targets, verdict, decode, blocked }: Report): SpanAttributes {
   return {
     'tokenwait.slow': slow,
+    'tokenwait.target.ttft': unless(DEFAULTS.ttftTarget, targets?.ttftSeconds),
+    'tokenwait.target.tokens_per_second': unless(DEFAULTS.decodeTarget, targets?.tokensPerSecond),
     'tokenwait.leg.ttft_target': verdict?.sharedTarget,
     'tokenwait.cause': verdict?.cause,
     'tokenwait.cause_confidence': verdict?.confidence,
@@ -96,6 +101,8 @@ function describeVerdict({ slow, verdict, decode, blocked }: Report): SpanAttrib
     'tokenwait.decode.blocker.tenant': decode?.blocker?.tenant,
   };
 }
+
+const unless = (usual: number, value?: number): number | undefined => (value === usual ? undefined : value);
 
 function describeState({ scheduler, gpu }: State): SpanAttributes {
   return {

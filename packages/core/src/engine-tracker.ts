@@ -231,13 +231,16 @@ export class EngineTracker {
     this.#learnCost(entry, verdict);
     const record = verdict?.estimate && !measured.timing ? { ...measured, timing: verdict.estimate } : measured;
     const samples = { scheduler: this.model.queueOf(record.rank).gauges.samples, gpu: this.model.gpu };
+    const targets = this.#targetsOf(entry);
     this.#context.onReport(key, {
       record,
+      targets,
+      engineModel: request && this.model.savedIfDue(record.endedAt),
       slow: verdict && verdict.cause !== 'none',
       state: stateDuring(samples, record.startedAt, record.endedAt),
       phases: phasesOf(record).map(({ name, from, to }) => ({ name, from, to, state: stateDuring(samples, from, to) })),
       verdict,
-      decode: this.#judge.decode(record, request, this.#targetsOf(entry)),
+      decode: this.#judge.decode(record, request, targets),
       blocked: victims?.size ? { requests: victims.size, seconds: sum(victims.values()) } : undefined,
     });
   }

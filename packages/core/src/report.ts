@@ -1,8 +1,9 @@
 import type { DecodeCause } from './causes/index.ts';
+import type { SavedEngineModel } from './engine/saved-model.ts';
 import type { Phase } from './phases.ts';
 import type { RequestRecord } from './record.ts';
 import type { State } from './state.ts';
-import type { Verdict, WaitVerdict } from './verdict/verdict.ts';
+import type { Targets, Verdict, WaitVerdict } from './verdict/verdict.ts';
 
 /** All that we say about one request. */
 export interface Report {
@@ -11,6 +12,9 @@ export interface Report {
   slow?: boolean;
   state: State;
   phases: (Phase & { state: State })[];
+  targets?: Targets;
+  /** On one report every few seconds. */
+  engineModel?: SavedEngineModel;
   verdict?: WaitVerdict;
   decode?: Verdict<DecodeCause>;
   /** The slow requests whose blocker it is, and what it cost them. */

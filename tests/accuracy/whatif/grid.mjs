@@ -1,6 +1,4 @@
 // The plays on which `whatif` is checked, and the pairs of them that make a cell: a recording, a change and its result.
-// Usage: node grid.mjs [--full] > plan.json
-import { fileURLToPath } from 'node:url';
 
 const TRAFFICS = ['mixed', 'azure', 'agents'];
 /** `pace` is the factor on the traffic that keeps the card about 70% busy. */
@@ -45,5 +43,17 @@ export function playsOf(full) {
   });
 }
 
-if (process.argv[1] === fileURLToPath(import.meta.url))
-  console.log(JSON.stringify(playsOf(process.argv.includes('--full')), undefined, 1));
+/** Each cell is the play that was recorded, the change, and the play that shows its result. */
+export function cellsOf(plays) {
+  const byName = new Map(plays.map((play) => [play.name, play]));
+  return plays.flatMap((after) => {
+    const [scenario, card, load, change] = after.name.split('_');
+    const routed = 'routing' in after.set;
+    const otherLoad = load === 'below' ? 'above' : 'below';
+    const source = change === 'base' ? [otherLoad, 'base'] : [load, routed ? 'replicas' : 'base'];
+    const before = byName.get([scenario, card, ...source].join('_'));
+    const set = routed ? { routing: after.set.routing } : (CHANGES[change]?.[load] ?? {});
+    const traffic = change === 'base' && { traffic: after.set.traffic / before.set.traffic };
+    return { before, after, set: traffic || set };
+  });
+}

@@ -10,6 +10,7 @@ import { EngineProfile } from './learned.ts';
 import { Occupancy } from './occupancy.ts';
 import { EngineRequests, type TrackedRequest } from './requests.ts';
 import { RouterWatch } from './router-watch.ts';
+import { SAVE_MODEL_EVERY_SECONDS, type SavedEngineModel } from './saved-model.ts';
 import { type StallLimits, StallWatch } from './stall-watch.ts';
 import { MIN_SLOWDOWN_RATIO } from './step-baseline.ts';
 import { StepModel } from './step-model.ts';
@@ -47,6 +48,7 @@ export class EngineModel {
   /** The time of the newest event. */
   now = 0;
   readonly #steps = new StepModel(this);
+  #savedAt = Number.NEGATIVE_INFINITY;
   readonly #workload = this.#steps.workload;
   readonly #stall = new StallWatch();
   readonly #onAlert: (alert: EngineAlert) => void;
@@ -189,6 +191,14 @@ export class EngineModel {
   /** Whether the history still reaches back to `time`. */
   remembers(time: number): boolean {
     return this.requests.waits.arrivals.reaches(time) && this.#steps.steps.reaches(time);
+  }
+
+  /** What has been learned, if it is time for a span to carry that again. */
+  savedIfDue(at: number): SavedEngineModel | undefined {
+    if (at < this.#savedAt + SAVE_MODEL_EVERY_SECONDS) return undefined;
+    this.#savedAt = at;
+    const { slots, prefillCost } = this.profile.learned;
+    return { slots, stepSeconds: this.#steps.usualStepSeconds, prefillTokenSeconds: prefillCost?.perToken };
   }
 
   /** No more verdicts will be on requests that were sent before `time`. */

@@ -3,19 +3,17 @@
 export interface SavedEngineModel {
   /** --max-num-seqs, once the sequence slots have been seen to run out. */
   slots?: number;
-  asyncScheduling?: boolean;
   /** Of a decode-only step, lately. */
   stepSeconds?: number;
   prefillTokenSeconds?: number;
 }
 
-/** A reader of any minute then finds one, even where most spans are sampled away, and it adds little to a span's size. */
+/** A reader of any minute of spans then finds several, and it adds next to nothing to their size. */
 export const SAVE_MODEL_EVERY_SECONDS = 5;
 
 export function formatEngineModel(model: SavedEngineModel): string | undefined {
   const pairs = {
     slots: model.slots,
-    async_scheduling: model.asyncScheduling,
     step_seconds: model.stepSeconds?.toPrecision(3),
     prefill_token_seconds: model.prefillTokenSeconds?.toPrecision(3),
   };
@@ -38,7 +36,6 @@ export function parseEngineModel(text: string | undefined): SavedEngineModel {
   };
   return {
     slots: positive('slots'),
-    asyncScheduling: valueIn(text, 'async_scheduling') === 'true' || undefined,
     stepSeconds: positive('step_seconds'),
     prefillTokenSeconds: positive('prefill_token_seconds'),
   };

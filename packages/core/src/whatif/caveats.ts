@@ -11,10 +11,10 @@ import { engineOf, hasSize, type RecordedCall } from './traffic.ts';
 
 /** Fewer requests than this cannot fix nine costs. */
 const MIN_REQUESTS = 30;
-/** Two real runs of one traffic can differ by a third in a percentile, but seldom by a fifth in most of them. */
-const MAX_FACTOR = 1.5;
-const MAX_MEDIAN_FACTOR = 1.2;
-/** Percentiles can agree by luck. So at most this share of the single decodes may be off by `MAX_FACTOR`. */
+/** For the figure that is furthest off, and the next two. Two real runs can differ by a third in one, but seldom in most. */
+const MAX_FACTORS = [1.5, 1.3, 1.2];
+/** Percentiles can agree by luck. So at most this share of the single decodes may be off by this factor. */
+const MAX_DECODE_FACTOR = 1.5;
 const MAX_STRAY_SHARE = 0.15;
 /** Waits that the simulator leaves out, by the cause that names them. */
 const UNMODELLED: Record<string, string> = {
@@ -95,12 +95,11 @@ export function misfitOf(
   { decode }: Simulated,
 ): string | undefined {
   const factors = factorsBetween(measured, baseline).sort((a, b) => b - a);
-  const [worst = Infinity, second = 1] = factors;
-  if (worst > MAX_FACTOR || second > MAX_MEDIAN_FACTOR + 0.1 || (median(factors) ?? 1) > MAX_MEDIAN_FACTOR)
-    return `A simulation of the present is off by up to ${percent(worst - 1)} from what was measured.`;
+  if (MAX_FACTORS.some((most, index) => (factors[index] ?? 1) > most))
+    return `A simulation of the present is off by up to ${percent((factors[0] as number) - 1)} from what was measured.`;
   const strays = calls.flatMap(({ row, measured, outputTokens }, index) => {
     const factor = (decode[index] as number) / (outputTokens - 1) / (row.itl ?? Number.NaN);
-    return measured && !row.ttftEstimated && factor > 0 ? Number(Math.max(factor, 1 / factor) > MAX_FACTOR) : [];
+    return measured && !row.ttftEstimated && factor > 0 ? Number(Math.max(factor, 1 / factor) > MAX_DECODE_FACTOR) : [];
   });
   const share = strays.filter(Boolean).length / strays.length;
   return share > MAX_STRAY_SHARE

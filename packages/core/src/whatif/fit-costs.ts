@@ -43,13 +43,16 @@ export function startingCosts(rows: readonly RequestRow[], learned: SavedEngineM
   const gaps = rows.flatMap((row) => row.itl || []);
   const waits = rows.flatMap((row) => row.ttft || []);
   const step = learned.stepSeconds ?? quantile(gaps, 0.05) ?? (quantile(waits, 0) as number) / 2;
-  const rates = rows.flatMap(({ phases, ttft, inputTokens = 0, cachedTokens = 0 }) => {
-    const seconds = phases.prefill || ttft;
-    return seconds && inputTokens > cachedTokens ? seconds / (inputTokens - cachedTokens) : [];
-  });
-  const perToken = learned.prefillTokenSeconds ?? quantile(rates, 0.1) ?? step;
-  const none = { perSequence: 0, perContextToken: 0, perMixedContextToken: 0, perAttentionPair: 0 };
-  return { step, perToken, ...none, hiddenTokens: 0, handoff: 0, tokenizePerToken: 0 };
+  // The longest prefills hold the least of anything else.
+  const sizeOf = ({ inputTokens = 0, cachedTokens = 0 }: RequestRow): number => inputTokens - cachedTokens;
+  const longest = quantile(rows.map(sizeOf), 0.98) ?? 0;
+  const rates = rows.flatMap(
+    (row) => (sizeOf(row) > longest / 2 && (row.phases.prefill || row.ttft || 0) / sizeOf(row)) || [],
+  );
+  const perToken = learned.prefillTokenSeconds ?? quantile(rates, 0.25) ?? step;
+  // Where the recording says little of a cost, it stays near its start, and 0 would promise that large batches are free.
+  const small = { perSequence: perToken / 2, perContextToken: step / 200_000, perAttentionPair: perToken / 50_000 };
+  return { step, perToken, ...small, perMixedContextToken: 0, hiddenTokens: 0, handoff: 0, tokenizePerToken: 0 };
 }
 
 export interface CostFit {
@@ -62,17 +65,19 @@ export function fitCosts(replay: Replay, limits: Limits, start: Costs, maxRounds
   let [costs, errors] = [start, replay.errors(limits, start)];
   for (let round = 1; ; round++) {
     const solve = linearized(replay, limits, costs, errors);
-    const loss = sum(errors.map(lossOf));
-    let gain = 0;
-    // The simulator is far from linear, so a step that overshoots is shortened.
-    for (const share of [1, 0.5, 0.2]) {
-      const tried = solve(errors, share);
+    const before = sum(errors.map(lossOf));
+    const tryStep = (from: readonly number[], share: number): boolean => {
+      const tried = solve(from, share);
       const triedErrors = replay.errors(limits, tried);
-      gain = 1 - sum(triedErrors.map(lossOf)) / loss;
-      if (gain <= 0) continue;
-      [costs, errors] = [tried, triedErrors];
-      break;
-    }
+      const better = sum(triedErrors.map(lossOf)) < sum(errors.map(lossOf));
+      if (better) [costs, errors] = [tried, triedErrors];
+      return better;
+    };
+    // The simulator is far from linear, so a step that helps is lengthened, and one that does not is shortened.
+    const from = errors;
+    if (tryStep(from, 1)) [2, 4].every((share) => tryStep(from, share));
+    else [0.5, 0.2].some((share) => tryStep(from, share));
+    const gain = 1 - sum(errors.map(lossOf)) / before;
     if (round < maxRounds && gain >= MIN_GAIN_SHARE) continue;
     return {
       costs,
@@ -93,13 +98,22 @@ export function fitCosts(replay: Replay, limits: Limits, start: Costs, maxRounds
 /** Measures each cost's effect on each error. Returns a function that gives the costs that would cancel some errors. */
 function linearized(replay: Replay, limits: Limits, around: Costs, errors: readonly number[]) {
   const scales = Object.entries(scalesOf(around)) as [keyof Costs, [number, number]][];
+  // A small change can move a request into another step, or behind another prompt. Such a jump is no slope.
+  const jumps = errors.map(() => 0);
   const slopes = scales.map(([name, [size, probe]]) => {
     const [low, high] = [Math.max(0, around[name] - probe * size), around[name] + probe * size];
     const [below, above] = [low, high].map((value) => replay.errors(limits, { ...around, [name]: value }));
-    return errors.map((_, index) => (((above?.[index] ?? 0) - (below?.[index] ?? 0)) * size) / (high - low));
+    return errors.map((error, index) => {
+      const [from, to] = [below?.[index] ?? 0, above?.[index] ?? 0];
+      const onLine = from + ((to - from) * (around[name] - low)) / (high - low);
+      jumps[index] = Math.max(jumps[index] as number, Math.abs(error - onLine));
+      return ((to - from) * size) / (high - low);
+    });
   });
-  // With these weights, least squares minimizes `lossOf`.
-  const weights = errors.map((error) => 1 / lossOf(error) / ERRORS_FOR_ONE);
+  // But for the jumps, these weights make least squares minimize `lossOf`.
+  const weights = errors.map(
+    (error, index) => 1 / lossOf(error) / (1 + (jumps[index] as number) ** 2) / ERRORS_FOR_ONE,
+  );
   const dot = (a: readonly number[], b: readonly number[]): number =>
     a.reduce((total, value, index) => total + value * (b[index] as number) * (weights[index] as number), 0);
   const curvature = slopes.map((a) => slopes.map((b) => dot(a, b)));
@@ -115,7 +129,10 @@ function linearized(replay: Replay, limits: Limits, around: Costs, errors: reado
         moves[own] = Math.max(floors[own] as number, ((pulls[own] as number) - others) / ((row[own] as number) + 1));
       });
     }
-    const moved = scales.map(([name, [size]], index) => [name, from[name] + share * size * (moves[index] as number)]);
+    const moved = scales.map(([name, [size]], index) => [
+      name,
+      from[name] + size * Math.max(floors[index] as number, share * (moves[index] as number)),
+    ]);
     return Object.fromEntries(moved);
   };
 }

@@ -33,13 +33,15 @@ export function fitEngine(
   cache: { blockTokens: number; leastKvTokens: number },
 ): EngineFit {
   const replay = new Replay(calls);
-  const peak = peaksOf(replay.calls, cache.blockTokens);
   const rows = replay.calls.map(({ row }) => row);
+  const start = startingCosts(rows, learned);
+  const peak = peaksOf(replay.calls, cache.blockTokens, start.step);
   const peakUsage = highest(rows.map((row) => row.kvCacheUsage));
   const ampleKvTokens = peakUsage ? peak.kvTokens / peakUsage : AMPLE_FACTOR * peak.kvTokens;
   const slots = [learned.slots, peak.slots, highest(rows.map((row) => row.running)), peak.slots - 1, peak.slots + 1];
+  const roundSlots = 2 ** Math.ceil(Math.log2(peak.slots));
   const candidates = {
-    slots: [AMPLE_FACTOR * peak.slots, 2 ** Math.ceil(Math.log2(peak.slots)), ...slots.flatMap((each) => each || [])],
+    slots: [AMPLE_FACTOR * peak.slots, 2 * roundSlots, roundSlots, ...slots.flatMap((each) => each || [])],
     kvTokens: [ampleKvTokens, ...KV_FACTORS.map((factor) => factor * peak.kvTokens)].map((tokens) =>
       Math.max(cache.leastKvTokens, Math.round(tokens)),
     ),
@@ -47,10 +49,12 @@ export function fitEngine(
     prefillThreshold: THRESHOLDS,
   };
   // With both at their peaks, requests queue as they did, whichever of the two held them.
-  const atPeak = { slots: peak.slots, kvTokens: candidates.kvTokens[2] as number, tokenBudget: 2048 };
-  const asyncScheduling = learned.asyncScheduling ?? true;
-  let limits = withSettings({ ...atPeak, prefillThreshold: 0, blockTokens: cache.blockTokens, asyncScheduling }, known);
-  let fit: CostFit = { costs: startingCosts(rows, learned), resample: () => [] };
+  const atPeak = { slots: learned.slots ?? peak.slots, kvTokens: candidates.kvTokens[2] as number, tokenBudget: 2048 };
+  let limits = withSettings(
+    { ...atPeak, prefillThreshold: 0, blockTokens: cache.blockTokens, asyncScheduling: true },
+    known,
+  );
+  let fit: CostFit = { costs: start, resample: () => [] };
   const doubts: EngineFit['doubts'] = {};
 
   for (const [turn, rounds] of COST_ROUNDS.entries()) {
@@ -95,7 +99,11 @@ function thoseThatFit<Value>(
 }
 
 /** The most sequences that ran at once on a replica, and the most KV cache that they held, by the recorded times. */
-function peaksOf(calls: readonly RecordedCall[], blockTokens: number): { slots: number; kvTokens: number } {
+function peaksOf(
+  calls: readonly RecordedCall[],
+  blockTokens: number,
+  stepSeconds: number,
+): { slots: number; kvTokens: number } {
   const spans = calls.flatMap((call) => {
     const { ttft, duration, phases, phaseSource } = call.row;
     const prefill = phaseSource === 'estimated' ? 0 : (phases.prefill ?? 0);
@@ -104,12 +112,15 @@ function peaksOf(calls: readonly RecordedCall[], blockTokens: number): { slots: 
       : { call, from: call.at + ttft - prefill, first: call.at + ttft, to: call.at + duration };
   });
   const peak = { slots: 1, kvTokens: blockTokens };
-  for (const { call, first: at } of spans) {
+  for (const { call, first: firstTokenAt } of spans) {
+    // Inside a step, because at its end one request leaves just as the next is admitted.
+    const at = firstTokenAt - stepSeconds / 2;
     const running = spans.filter((other) => other.call.replica === call.replica && other.from <= at && at < other.to);
     const shared = new Map<unknown, number>();
     let own = 0;
     for (const { call, first, to } of running) {
-      const tokens = at < first ? 0 : call.promptTokens + (call.outputTokens * (at - first)) / (to - first);
+      const decoded = Math.max(0, at - first) / (to - first || 1);
+      const tokens = first > firstTokenAt ? 0 : call.promptTokens + call.outputTokens * decoded;
       let start = 0;
       for (const { key, endToken } of call.prefixes?.filter((prefix) => prefix.endToken <= tokens) ?? []) {
         shared.set(key, endToken - start);

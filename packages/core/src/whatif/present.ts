@@ -1,6 +1,6 @@
 // Builds a simulation of the deployment as it is, from its recorded requests, and checks it against them.
 import { parseEngineModel, valueIn } from '../engine/saved-model.ts';
-import { formatCount, highest } from '../numbers.ts';
+import { formatCount, highest, sum } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { ROUTINGS, Router, type Routing } from '../simulator/routing.ts';
 import type { Limits } from '../simulator/scheduler.ts';
@@ -14,15 +14,15 @@ import { type EngineFit, fitEngine } from './fit-engine.ts';
 import type { Costs } from './replay-errors.ts';
 import { figuresOf, runsOf } from './runs.ts';
 import { LIMIT_NAMES, LIMIT_OF, MAX_REPLICAS, refusalOf, SettingError, type Settings } from './settings.ts';
-import { aroundSlowest, callsOf, engineOf, hasSize, type RecordedCall, waitOf } from './traffic.ts';
+import { aroundSlowest, callsOf, engineOf, hasSize, type RecordedCall, waitOf, workOf } from './traffic.ts';
 
 export interface PresentOptions {
   /** What cannot be learned. It overrides what can. */
   current?: Settings;
   /** In place of the targets that the spans were judged by. */
   targets?: TargetRules;
-  /** Of a longer recording, so many around the slowest are taken. */
-  maxRequests?: number;
+  /** In the unit of `workOf`. Of a recording with more, a part around the slowest request is taken. */
+  maxWork?: number;
 }
 
 /** All that a simulation needs. */
@@ -53,18 +53,20 @@ export interface Present {
   model?: Model & { runs: Simulated[] };
 }
 
-/** A search makes some hundred simulations, and this many requests keep it to about a minute. */
-const MAX_SIMULATED_REQUESTS = 25_000;
+/** Some 25,000 chats. A search makes about a hundred simulations, and this keeps it to a minute or two. */
+const MAX_WORK = 10_000_000;
 /** Each prediction is made this many times. The truth falls outside nine draws one time in five, so ranges add a margin. */
 const RUNS = 9;
 /** vLLM's default before 0.35, and a divisor of the later one. */
 const DEFAULT_BLOCK_TOKENS = 16;
 /** A router is taken to follow a policy if this share of its choices do. Our count of open requests is not quite its own. */
 const MIN_ROUTING_AGREEMENT = 0.8;
+/** So many tell the share to within a percent or two. */
+const MAX_ROUTED_CALLS = 2000;
 
 /** Throws a `SettingError` where `current` cannot be true. */
 export function simulatePresent(recorded: readonly RequestRow[], options: PresentOptions = {}): Present {
-  const { rows, notes } = rowsToSimulate(recorded, options.maxRequests ?? MAX_SIMULATED_REQUESTS);
+  const { rows, notes } = rowsToSimulate(recorded, options.maxWork ?? MAX_WORK);
   const present = { requests: Math.round(totalWeight(rows)), measured: measuredFigures(rows), notes };
   const engines = [...new Set(rows.map(engineOf))];
   const refusal = engines.length > MAX_REPLICAS ? `At most ${MAX_REPLICAS} replicas are simulated.` : obstacleIn(rows);
@@ -88,7 +90,9 @@ export function simulatePresent(recorded: readonly RequestRow[], options: Presen
   if (problem) throw new SettingError(`--current cannot be right. ${problem}`);
 
   const learned = parseEngineModel(rows.findLast((row) => row.engineModel)?.engineModel);
-  const routing = known.routing ?? (engines.length === 1 ? 'round-robin' : routingOf(calls, engines.length));
+  const routing =
+    known.routing ??
+    (engines.length === 1 ? 'round-robin' : routingOf(calls.slice(0, MAX_ROUTED_CALLS), engines.length));
   const fitted = placed ? calls : calls.map((call, index) => ({ ...call, replica: index % (known.replicas ?? 1) }));
   const { limits, doubts, costs, resample } = fitEngine(fitted, known, learned, { blockTokens, leastKvTokens });
   const current: Settings = { ...known, routing };
@@ -111,7 +115,7 @@ export function simulatePresent(recorded: readonly RequestRow[], options: Presen
   return { ...present, baseline, refusal: misfit, model: { ...model, runs } };
 }
 
-function rowsToSimulate(recorded: readonly RequestRow[], most: number): { rows: RequestRow[]; notes: string[] } {
+function rowsToSimulate(recorded: readonly RequestRow[], maxWork: number): { rows: RequestRow[]; notes: string[] } {
   const reached = (row: RequestRow): boolean =>
     hasSize(row) || (waitOf(row) !== undefined && row.replica !== undefined);
   const failed = (row: RequestRow): boolean => row.ttft === undefined && /rejected|error|truncated/.test(row.outcome);
@@ -122,11 +126,13 @@ function rowsToSimulate(recorded: readonly RequestRow[], most: number): { rows: 
     if (replicaConfig && !configs.has(replica)) configs.set(replica, replicaConfig);
     return replicaConfig && configs.get(replica) !== replicaConfig;
   });
-  let weight = 0;
-  const size = Math.ceil((most * all.length) / (totalWeight(all) || 1));
+  const workOfAll = (row: RequestRow): number => weightOf(row) * workOf(row);
+  const size = Math.ceil((maxWork * all.length) / (sum(all.map(workOfAll)) || 1));
+  let work = 0;
+  // The part around the slowest can be heavier than the mean.
   const rows = aroundSlowest(all.slice(changed + 1), (row) => row, size).filter((row) => {
-    weight += weightOf(row);
-    return weight <= 2 * most;
+    work += workOfAll(row);
+    return work <= 2 * maxWork;
   });
   const [first, last] = [rows[0], rows.at(-1)];
   if (rows.length === all.length || !first || !last) return { rows, notes: [] };

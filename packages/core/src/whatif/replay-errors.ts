@@ -1,9 +1,10 @@
 // Replays a part of the recording under a candidate engine, and says how far each request's times are from its own.
+import { clamp, sum } from '../numbers.ts';
 import type { Limits } from '../simulator/scheduler.ts';
 import { type Call, type Deployment, type Simulated, simulate } from '../simulator/simulate.ts';
 import type { CostModel } from '../simulator/step-cost.ts';
 import { groupBy } from '../summary/weighted.ts';
-import { aroundSlowest, type RecordedCall, waitOf } from './traffic.ts';
+import { aroundSlowest, type RecordedCall, waitOf, workOf } from './traffic.ts';
 
 /** The cost of a step, and what a request takes outside the engine. */
 export interface Costs extends Required<CostModel> {
@@ -34,6 +35,9 @@ export function simulateWith(
 const USUAL_ERRORS = { ttft: 0.1, prefill: 0.1, decode: 0.04, longestGap: 0.25 };
 /** Enough for a few figures, and few enough to replay some hundred times in a second or two. */
 const MAX_FITTED_REQUESTS = 400;
+/** Long answers take longer to replay, so fewer are taken, down to a number that can still fix the costs. */
+const MAX_FITTED_WORK = 300_000;
+const MIN_FITTED_REQUESTS = 50;
 
 interface Observation {
   index: number;
@@ -49,6 +53,8 @@ export class Replay {
 
   /** Takes the requests around the slowest, from the replicas that had the slowest. */
   constructor(all: readonly RecordedCall[]) {
+    const meanWork = sum(all.map(({ row }) => workOf(row))) / all.length;
+    const size = Math.round(clamp(MAX_FITTED_WORK / meanWork, MIN_FITTED_REQUESTS, MAX_FITTED_REQUESTS));
     const bySlowest = all.toSorted((a, b) => (waitOf(b.row) ?? 0) - (waitOf(a.row) ?? 0));
     const byReplica = groupBy(all, ({ replica }) => replica);
     const compared = new Set<RecordedCall>();
@@ -56,15 +62,15 @@ export class Replay {
     let replicas = 0;
     for (const replica of new Set(bySlowest.map((call) => call.replica))) {
       const own = byReplica.get(replica) ?? [];
-      const part = aroundSlowest(own, ({ row }) => row, MAX_FITTED_REQUESTS - compared.size);
+      const part = aroundSlowest(own, ({ row }) => row, size - compared.size);
       for (const call of part) compared.add(call);
       // Those that were open at its start, or came before its end, shared its steps.
       const [from, to] = [part[0]?.at ?? 0, Math.max(...part.map(endOf))];
       const near = own.filter((call) => endOf(call) >= from && call.at <= to);
-      for (const call of near.slice(0, near.indexOf(part[0] as RecordedCall) + 2 * MAX_FITTED_REQUESTS))
+      for (const call of near.slice(0, near.indexOf(part[0] as RecordedCall) + 2 * size))
         replayed.push([call, replicas]);
       replicas++;
-      if (compared.size > MAX_FITTED_REQUESTS / 2) break;
+      if (compared.size > size / 2) break;
     }
     this.#replicas = replicas;
     for (const [call, replica] of replayed.sort(([a], [b]) => a.at - b.at)) {

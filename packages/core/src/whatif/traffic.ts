@@ -1,5 +1,5 @@
 // Turns recorded requests into the simulator's calls.
-import { median } from '../numbers.ts';
+import { clamp, highest, median } from '../numbers.ts';
 import { xorshift } from '../random.ts';
 import type { RequestRow } from '../row.ts';
 import type { Call } from '../simulator/simulate.ts';
@@ -23,6 +23,9 @@ const MIN_FOLLOWING_REQUESTS = 10;
 
 export const hasSize = (row: RequestRow): boolean => Boolean(row.inputTokens && row.outputTokens);
 export const waitOf = (row: RequestRow): number | undefined => row.ttft ?? row.ttftLowerBound;
+/** What it takes to simulate a request, in output tokens. Its arrival takes about as long as 50 of them. */
+export const workOf = ({ inputTokens = 0, outputTokens = 0 }: RequestRow): number =>
+  50 + outputTokens + inputTokens / 256;
 export const engineOf = (row: RequestRow): string => `${row.replica ?? ''}${row.rank ? ` rank ${row.rank}` : ''}`;
 
 /** `rows` are in order of arrival, and some have a size. `engines` gives each replica its index. */
@@ -31,19 +34,21 @@ export function callsOf(rows: readonly RequestRow[], engines: readonly string[],
   const sized = rows.filter(hasSize);
   const sizedByTenant = groupBy(sized, (row) => row.tenant ?? '');
   const usualItl = median(sized.flatMap((row) => row.itl ?? [])) ?? Infinity;
+  const longestOutput = highest(sized.map((row) => row.outputTokens)) ?? 1;
   const originMs = rows[0]?.startMs ?? 0;
   const calls = rows.map((row): RecordedCall => {
     // vLLM counts tokens only at the end of a reply, so one that did not end takes the size of another of its tenant.
     const peers = hasSize(row) ? [row] : (sizedByTenant.get(row.tenant ?? '') ?? sized);
     const { inputTokens = 1, outputTokens = 1 } = peers[Math.floor(random() * peers.length)] as RequestRow;
     const cutShort = row.ttft !== undefined && !hasSize(row);
+    const decoded = clamp(1 + (row.duration - (row.ttft ?? 0)) / (usualItl || Infinity), 1, longestOutput);
     return {
       row,
       measured: hasSize(row) && row.ttft !== undefined,
       at: (row.startMs - originMs) / 1000,
       frontendSeconds: (row.phases.ingress ?? 0) + (row.phases.tokenize ?? 0),
       promptTokens: Math.ceil(row.inputTokens || inputTokens),
-      outputTokens: Math.ceil(cutShort ? 1 + Math.max(0, row.duration - (row.ttft ?? 0)) / usualItl : outputTokens),
+      outputTokens: Math.ceil(cutShort ? decoded : outputTokens),
       replica: engines.indexOf(engineOf(row)),
       tenant: row.tenant,
       giveUpAfter: row.ttft === undefined ? row.ttftLowerBound : undefined,
