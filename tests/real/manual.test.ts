@@ -53,7 +53,7 @@ test("each of the runbook's commands gives what the runbook says", async () => {
   await complete(openai, 8000, slow.headers);
   await readWaterfall(jaeger, slow);
   const ours = { 'localhost:8081': proxy.adminUrl, 'http://jaeger:16686': jaeger.url, TRACE_ID: slow.traceId };
-  const [live, fleet, diff, trace, report, ...untested] = shownIn('docs/runbook.md', ours);
+  const [live, fleet, diff, trace, report, search, change, ...untested] = shownIn('docs/runbook.md', ours);
   await until('the proxy to list it', async () => (await tokenwait(live)).includes(slow.traceId));
 
   expect(await tokenwait(withValue(fleet, '--since', since))).toContain(slow.traceId);
@@ -62,5 +62,7 @@ test("each of the runbook's commands gives what the runbook says", async () => {
   const folder = await scratchFolder();
   await tokenwait(report, folder);
   expect(await readFile(join(folder, 'incident.html'), 'utf8')).toContain(slow.traceId);
+  for (const whatif of [search, change])
+    expect(await tokenwait(whatif)).toMatch(/No prediction\. Only 4 of 4 requests/);
   expect(untested).toEqual([]);
 });
