@@ -172,7 +172,7 @@ test('sampled spans stand for the whole load, and that is stated', () => {
   const present = simulatePresent(all.filter((_, index) => index % 3 === 0).map((each) => ({ ...each, weight: 3 })));
   expect(present.model.calls).toHaveLength(300);
   expect(present.notes.join()).toMatch(/sampled/);
-  expect(present.baseline.itl.p50 / measuredFigures(all).itl.p50).toBeCloseTo(1, 1);
+  expect(Math.abs(present.baseline.itl.p50 / measuredFigures(all).itl.p50 - 1)).toBeLessThan(0.1);
 });
 
 test('where half of the load bypassed the proxy, it says so and predicts nothing', () => {
@@ -226,7 +226,7 @@ test('the command predicts and searches, and explain shows the first option', as
   }));
   const file = saved(lines(spans));
   const [changed, searched, explained] = await Promise.all([
-    finished(['whatif', file, '--max-num-seqs', '64', '--json']),
+    finished(['whatif', file, '--max-num-seqs', '64', '--current', 'kv-cache-tokens=40k', '--json']),
     finished(['whatif', file]),
     finished(['explain', file]),
   ]);

@@ -19,6 +19,8 @@ export interface Option extends Prediction {
   gained: number;
   /** What it takes, and who pays, in a sentence. */
   cost: string;
+  /** Settings that the recording does not show, and that could undo the gain. */
+  missing: (keyof Settings)[];
 }
 
 /** An option must help this share of the requests that miss a target, and this many: less is not worth a restart. */
@@ -27,7 +29,7 @@ const MIN_GAINED_REQUESTS = 2;
 /** Of two changes that gain about as much, the smaller is taken. It leaves less of what was seen behind. */
 const ABOUT_AS_MUCH = 0.9;
 const MAX_FREE_OPTIONS = 3;
-/** Each size of a list is a power of two, as people set them, and those nearest the present come first. */
+/** Powers of two, as people set them. In each list that is tried, the smallest change comes first. */
 const TOKEN_BUDGETS = [256, 512, 1024, 2048, 4096, 8192, 16_384];
 const THRESHOLDS = [0, 4096, 2048, 1024, 512, 256, 128];
 const SLOT_FACTORS = [2, 4, 8, 0.5];
@@ -77,21 +79,27 @@ export function searchOptions(present: Present, onProgress?: (tried: number) => 
     const paired = runs.map((run, index) =>
       gainOver(figuresOf(model, model.runs[index] ?? run), figuresOf(model, run)),
     );
-    // The best of many tries may be the luckiest. It must help in most runs, and whatever the settings in doubt are.
-    const gainsInDoubt = doubted.map(({ figures }) => gainOver(baseline, figures));
-    if (Math.min(quantile(paired, 0.25) ?? 0, ...gainsInDoubt) < leastGain / 2) return [];
+    // The best of many tries may be the luckiest, so it must help in most runs.
+    if ((quantile(paired, 0.25) ?? 0) < leastGain / 2) return [];
+    const undoing = doubted.filter(({ figures }) => gainOver(baseline, figures) < leastGain / 2);
+    const missing = [...new Set(undoing.map(({ name }) => name))];
     const prediction = predictionOf(present, runs, doubted);
     const gained = Math.round(requests * gainOver(baseline, prediction.predicted));
-    const cost = costWords(model.current, set, prediction.groups);
-    return gained < requests * leastGain ? [] : [{ set, flags: flagsOf(set), free, gained, cost, ...prediction }];
+    const cost = costWords(model.current, set, prediction.groups, missing);
+    return gained < requests * leastGain
+      ? []
+      : [{ set, flags: flagsOf(set), free, gained, cost, missing, ...prediction }];
   };
   const ranked = (sets: Settings[], free: boolean): Option[] =>
-    [...new Set(sets)].flatMap((set) => optionOf(set, free)).sort((a, b) => b.gained - a.gained);
+    [...new Set(sets)]
+      .flatMap((set) => optionOf(set, free))
+      .sort((a, b) => a.missing.length - b.missing.length || b.gained - a.gained);
 
   const singles = kinds.flatMap(bestOf).sort((a, b) => gainOf(b) - gainOf(a));
   const free = ranked([...singles, ...singles.slice(0, 1).map(improved)], true).slice(0, MAX_FREE_OPTIONS);
   const hardware = ranked(hardwareChangesOf(model).flatMap(bestOf).map(improved), false);
-  return [...free, ...hardware.filter(({ gained }) => gained >= (free[0]?.gained ?? 0) + requests * leastGain)];
+  const surelyFree = free[0]?.missing.length === 0 ? free[0].gained : 0;
+  return [...free, ...hardware.filter(({ gained }) => gained >= surelyFree + requests * leastGain)];
 }
 
 /** One list for each kind of change. */

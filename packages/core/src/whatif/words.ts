@@ -9,7 +9,7 @@ import { changeWords, type Settings } from './settings.ts';
 /** A group pays if its median TTFT or ITL rises by more than this factor. Less is within the error of a prediction. */
 const MIN_PAYING_FACTOR = 1.1;
 
-export function costWords(current: Settings, set: Settings, groups: readonly GroupChange[]): string {
+export function costWords(current: Settings, set: Settings, groups: readonly GroupChange[], missing: string[]): string {
   const added = (set.replicas ?? 0) - (current.replicas ?? 1);
   const grows = (name: 'max-num-seqs' | 'max-num-batched-tokens'): boolean => Number(set[name]) > Number(current[name]);
   const kvFactor = Number(set['kv-cache-tokens']) / Number(current['kv-cache-tokens']);
@@ -35,6 +35,7 @@ export function costWords(current: Settings, set: Settings, groups: readonly Gro
     (set.routing || set['tenant-concurrency']) && 'Set it in the gateway or router.',
     payer && payer.factor > MIN_PAYING_FACTOR ? payer.text : 'No group of requests gets slower by a tenth.',
     (grows('max-num-seqs') || grows('max-num-batched-tokens')) && 'vLLM may have a little less room for its KV cache.',
+    missing.length > 0 && `The gain depends on ${missing.join(' and ')}: give that to whatif's --current.`,
   ]
     .filter(Boolean)
     .join(' ');
