@@ -22,7 +22,7 @@ import type { Replica } from '../replica.ts';
 import { describeReply, withReply } from './describe-reply.ts';
 import { grammarOf } from './grammar.ts';
 import { outcomeOf } from './outcome.ts';
-import type { Chunks, PrefixIndex } from './prefix-index.ts';
+import { type Chunks, messageEndStates, type PrefixIndex } from './prefix-index.ts';
 import type { PromptKey } from './prompt-key.ts';
 import { countPrompts, promptTextOf } from './prompt-text.ts';
 import { ReplyReader } from './reply-reader.ts';
@@ -166,6 +166,8 @@ export class RequestDecoder {
       promptBytes: promptText.bytes,
       knownBytes: reuse.prefixAnywhere,
       hashes: fingerprintKey.fingerprint(states),
+      messageEnds:
+        promptText.bytes < MAX_HASHED_BYTES ? fingerprintKey.fingerprint(messageEndStates(chunks)) : undefined,
     });
   }
 
