@@ -43,3 +43,14 @@ test('a slow link between the engines is kv_transfer', async () => {
   for (const { row } of slowFor('kv_transfer', await replay(truths, legs)))
     expect(row).toMatchObject({ cause: 'kv_transfer', remedy: expect.stringContaining('RDMA') });
 });
+
+test.each([
+  ['with', (event) => event],
+  ['without', (event) => (event.sample ? { ...event, sample: { ...event.sample, kvLoading: undefined } } : event)],
+])('blocks from a slow store are kv_transfer and no cache miss, %s the gauge of loads', async (_, edit) => {
+  const { events, truths } = read('slow_store');
+  for (const { truth, row } of slowFor('kv_transfer', await replay(truths, [events.map(edit)]))) {
+    expect(row).toMatchObject({ cause: 'kv_transfer', missReason: undefined });
+    expect(Math.abs(row.wait.kv_transfer - truth.seconds.kv_transfer)).toBeLessThan(0.3);
+  }
+});

@@ -1,5 +1,5 @@
-import { formatCount } from '../numbers.ts';
-import { ALL, defineCause, heldBy, type WaitFacts } from './cause.ts';
+import { formatCount, sum } from '../numbers.ts';
+import { ALL, defineCause, heldBy, SKIPPED, type WaitFacts } from './cause.ts';
 
 const REMEDIES = {
   link: 'Check the link between the prefill and decode engines: that it uses RDMA or NVLink and has not fallen back to TCP, and that it is not full. --kv-cache-dtype fp8 halves the bytes.',
@@ -17,8 +17,10 @@ export const kvTransfer = defineCause({
       const held = heldBy('kv_transfer')(facts);
       if (held || !wasLoadedForIt(facts)) return held;
       // A connector that loads inside a step makes that step longer. One that loads between steps, on an engine without
-      // the gauge of loads, keeps the request waiting for no limit that we can see.
-      const notAdmitted = facts.holds.get('unexplained')?.seconds;
+      // the gauge of loads, has the scheduler skip the request, or keeps it waiting for no limit that we can see.
+      const gauged = facts.evidence.scheduler.at(-1)?.kvLoading !== undefined;
+      const unknown = gauged ? ['unexplained'] : ['unexplained', SKIPPED];
+      const notAdmitted = sum(unknown.map((name) => facts.holds.get(name)?.seconds ?? 0));
       return { rule: 'loaded_tokens_rose', takes: { notAdmitted, unclaimed: ALL } };
     },
     evidence({ record: { leg, inputTokens, cachedTokens } }, part) {
