@@ -1,4 +1,5 @@
-import { advise, checkLimit, summarize, summarizeBy, targetRulesOf } from '@tokenwait/core';
+import { advise, checkLimit, slowReplicasOf, summarize, summarizeBy, targetRulesOf, wasteOf } from '@tokenwait/core';
+import { slowReplicaLines, wasteLines } from './explain/fleet-lines.ts';
 import { exitCodeOf, withLimitLines } from './explain/gate.ts';
 import { load, sourcesIn } from './explain/load.ts';
 import { printJson, printLines, writeReport } from './explain/output.ts';
@@ -24,10 +25,8 @@ export async function runExplain(texts: string[], flags: Flags): Promise<void> {
   if (settings.limit.some(({ kind }) => kind !== 'absolute'))
     throw new UsageError('A --limit with a sign is relative to an earlier run. Use diff, or leave the sign out.');
   const sources = texts.length > 0 ? texts.flatMap(sourcesIn) : ['-'];
-  const { rows, coverage, name } = select(
-    await load(sources, settings, { traceId: trace && traceIdIn(trace) }),
-    settings,
-  );
+  const reading = await load(sources, settings, { traceId: trace && traceIdIn(trace) });
+  const { rows, coverage, name } = select(reading, settings);
 
   if (trace) {
     const matches = findRequests(rows, trace);
@@ -49,12 +48,17 @@ export async function runExplain(texts: string[], flags: Flags): Promise<void> {
     // Some tenants' or causes' requests alone are a lighter load than the engine had.
     const whole = settings.tenant.length + settings.cause.length === 0;
     const summary = { ...found, ...(whole && advise(rows, found, targetRulesOf(targetsOf(settings)))) };
+    // vLLM's own spans show no waste, which is not to say that there was none.
+    const waste = coverage.fromEngineSpans < reading.rows.length ? wasteOf(rows, reading.rows) : undefined;
+    const slowReplicas = slowReplicasOf(reading.rows);
     const limits = settings.limit.map((limit) => checkLimit(limit, rows));
     process.exitCode = exitCodeOf(limits.map(({ result }) => result));
-    if (json) printJson({ ...summary, groups, limits, coverage });
+    if (json) printJson({ ...summary, waste, slowReplicas, groups, limits, coverage });
     else
       printLines([
         ...withLimitLines(limits, summaryLines(summary)),
+        ...slowReplicaLines(slowReplicas),
+        ...wasteLines(waste),
         ...(groups ? groupLines(by, groups, summary.holders) : []),
         ...coverageLines('Data', coverage),
       ]);

@@ -67,7 +67,7 @@ export function describePhase({ record }: Report, { name, state }: Report['phase
   return known(describeState(state), own);
 }
 
-function describeVerdict({ slow, targets, verdict, decode, blocked }: Report): SpanAttributes {
+function describeVerdict({ slow, targets, verdict, decode, blocked, preempted }: Report): SpanAttributes {
   return {
     'tokenwait.slow': slow,
     'tokenwait.target.ttft': unless(DEFAULTS.ttftTarget, targets?.ttftSeconds),
@@ -92,6 +92,8 @@ function describeVerdict({ slow, targets, verdict, decode, blocked }: Report): S
     'tokenwait.prefix_cache.miss_reason': verdict?.miss?.reason,
     'tokenwait.prefix_cache.changed_message': verdict?.miss?.at?.message,
     'tokenwait.prefix_cache.changed_offset': verdict?.miss?.at?.offset,
+    'tokenwait.preempted.tokens': preempted?.tokens,
+    'tokenwait.preempted.seconds': preempted?.seconds,
     'tokenwait.decode.cause': decode?.cause,
     'tokenwait.decode.cause_rule': decode?.rule,
     'tokenwait.decode.evidence': decode?.evidence,

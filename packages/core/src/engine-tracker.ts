@@ -16,6 +16,7 @@ import { stateDuring } from './state.ts';
 import type { TargetSubject } from './targets.ts';
 import { awaitsGauges, withEstimatedFirstToken } from './verdict/first-token.ts';
 import { Judge } from './verdict/judge.ts';
+import { repeatedWorkOf } from './verdict/preemption.ts';
 import type { Targets, WaitVerdict } from './verdict/verdict.ts';
 
 export interface EngineContext {
@@ -241,6 +242,7 @@ export class EngineTracker {
       phases: phasesOf(record).map(({ name, from, to }) => ({ name, from, to, state: stateDuring(samples, from, to) })),
       verdict,
       decode: this.#judge.decode(record, request, targets),
+      preempted: request && repeatedWorkOf(request, this.model),
       blocked: victims?.size ? { requests: victims.size, seconds: sum(victims.values()) } : undefined,
     });
   }
