@@ -61,6 +61,15 @@ test.each([
   expect([...spans].filter(([name, span]) => span[RANK] === Number(name[0])).length).toBeGreaterThan(0.95 * spans.size);
 });
 
+test('requests that were sent before the first scrape get their ranks, and leave no gap in the evidence', () => {
+  const runs = server(slowCard, [[...calm(0), document, victim], calm(1)]);
+  const { spans } = track(
+    runs.map(({ timed }) => ({ timed: timed.filter(([at, { sample }]) => !sample || at > 0.3) })),
+  );
+  expect(spans.get('0.0')[RANK]).toBe(0);
+  expect(spans.get('victim')['tokenwait.cause_rule']).toBe('known_prefills');
+});
+
 test('a request whose rank nothing shows keeps its phases and names no blocker, and the user is told', () => {
   const twins = [0, 1].map((rank) => [document, victim].map((call) => ({ ...call, name: call.name + rank })));
   const { spans, notices } = track(server(slowCard, twins, { counters: false }));

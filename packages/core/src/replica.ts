@@ -3,7 +3,7 @@
 import { type EngineAlert, EngineModel } from './engine/engine-model.ts';
 import { type EngineSpanAlert, EngineSpanWatch } from './engine-spans.ts';
 import { type EngineContext, EngineTracker, type WaitingRequest } from './engine-tracker.ts';
-import type { RequestEvent } from './events.ts';
+import type { RequestEvent, TrackerEvent } from './events.ts';
 import type { RowQuery } from './provisional.ts';
 import { Ranks } from './ranks/ranks.ts';
 import { keyOf, type RequestStart } from './record.ts';
@@ -13,6 +13,8 @@ import { Series } from './series.ts';
 
 export type ReplicaAlert = EngineAlert | EngineSpanAlert;
 
+type EarlyEvent = RequestEvent | Extract<TrackerEvent, { type: 'sent' }>;
+
 interface ReplicaContext extends Omit<EngineContext, 'engineSpans'> {
   receivesEngineSpans: boolean;
   onAlert(alert: ReplicaAlert): void;
@@ -20,6 +22,8 @@ interface ReplicaContext extends Omit<EngineContext, 'engineSpans'> {
 
 /** A quarter of an hour, at one reading a second. */
 const MAX_GPU_SAMPLES = 1024;
+/** The first scrape comes within a second or so, unless none ever does. */
+const MAX_EARLY_EVENTS = 1024;
 
 export class Replica {
   readonly gpu = new Series<GpuSample>(MAX_GPU_SAMPLES);
@@ -30,6 +34,8 @@ export class Replica {
   #ranks: Ranks | undefined;
   /** The samples so far of the newest scrape, which has one for each engine. */
   #scrape: SchedulerSample[] = [];
+  /** Until the first scrape, which may show that these requests are on several ranks. */
+  #early: EarlyEvent[] | undefined = [];
   #gapAt = Number.NEGATIVE_INFINITY;
   /** When a request was last sent before any rank was known, which no rank's engine has therefore seen. */
   #unrankedAt = Number.NEGATIVE_INFINITY;
@@ -49,15 +55,18 @@ export class Replica {
     // Until a scrape shows otherwise, a request that names a rank is believed.
     if (start.rank !== undefined && this.#scrape.length === 0) this.#ranks ??= this.#newRanks();
     if (!this.#ranks) this.#unrankedAt = at;
+    this.#keepEarly({ type: 'sent', key, request: start, at });
     (this.#ranks ?? this.#server).sent(key, start, at);
   }
 
   apply(event: RequestEvent): void {
+    this.#keepEarly(event);
     (this.#ranks ?? this.#server).apply(event);
   }
 
   /** Drops a request without a report. */
   forget(key: string, at: number): void {
+    this.#early = this.#early?.filter((event) => event.key !== key);
     (this.#ranks ?? this.#server).forget(key, at);
   }
 
@@ -65,9 +74,20 @@ export class Replica {
     const { at, engines = 1 } = sample;
     if (this.#scrape[0]?.at !== at || this.#scrape.length >= engines) this.#scrape = [];
     if (this.#scrape.push(sample) < engines) return;
+    const early = engines > 1 && !this.#ranks ? this.#early : undefined;
+    this.#early = undefined;
+    if (early) this.#unrankedAt = Number.NEGATIVE_INFINITY;
     if (engines > 1) this.#ranks ??= this.#newRanks();
     this.#server.model.sample(sumOverEngines(this.#scrape));
     this.#ranks?.scraped(this.#scrape);
+    const ended = new Set(early?.flatMap((event) => (event.type === 'ended' ? event.key : [])));
+    for (const event of early?.filter(({ key }) => !ended.has(key)) ?? []) {
+      if (event.type !== 'sent') this.apply(event);
+      else {
+        this.#server.forget(event.key, at);
+        this.sent(event.key, event.request, event.at);
+      }
+    }
   }
 
   gap(at: number): void {
@@ -106,6 +126,10 @@ export class Replica {
         .provisionalRows(query)
         .filter((row) => this.#ranks?.speaksFor(engine, keyOf(row), row.stage === 'waiting') ?? true),
     );
+  }
+
+  #keepEarly(event: EarlyEvent): void {
+    if (this.#early && this.#early.push(event) > MAX_EARLY_EVENTS) this.#early = undefined;
   }
 
   #forEach(at: number, work: (engine: EngineTracker) => void): void {

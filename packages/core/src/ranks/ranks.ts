@@ -52,7 +52,7 @@ export class Ranks {
 
   /** Those whose findings count. */
   get engines(): EngineTracker[] {
-    return this.#finder.lockstep.found ? [this.#together] : [...this.#byRank.values()];
+    return this.#finder.lockstep.likely ? [this.#together] : [...this.#byRank.values()];
   }
 
   sent(key: string, start: RequestStart, at: number): void {
@@ -210,7 +210,7 @@ export class Ranks {
 
   #judgesOf({ engines }: Routed): EngineTracker[] {
     const own = [...engines.keys()].filter((engine) => engine !== this.#context.server && engine !== this.#together);
-    return engines.has(this.#together) && (this.#finder.lockstep.found || engines.size === 1) ? [this.#together] : own;
+    return engines.has(this.#together) && (this.#finder.lockstep.likely || engines.size === 1) ? [this.#together] : own;
   }
 
   #send(request: Routed, engine: EngineTracker, start: RequestStart, at: number): void {

@@ -58,6 +58,11 @@ export class Lockstep {
   found: boolean | undefined;
   #balance = 0;
 
+  /** The best guess, also before there is a finding. */
+  get likely(): boolean {
+    return this.found ?? this.#balance > 0;
+  }
+
   scraped(flowing: readonly Stream[], previous: Scrape, scrape: Scrape): void {
     const first = flowing.find(({ ranks }) => ranks.length === 1) ?? flowing[0];
     if (!first) return;
