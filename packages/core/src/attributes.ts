@@ -59,7 +59,7 @@ const REQUEST = {
     'string',
     "What vLLM says of its settings, as `name=value` pairs: `system_fingerprint`, the KV cache's, and `max_loras`.",
   ],
-  'tokenwait.engine': ['count', 'The data-parallel rank within the replica, where the request names one.'],
+  'tokenwait.engine': ['count', 'The data-parallel rank within the replica, where it is named or could be inferred.'],
   'tokenwait.leg': [
     'string',
     'Under disaggregated prefill: `prefill` or `decode` before an engine, and `both` before the router.',
