@@ -1,7 +1,7 @@
 // Holds `whatif` against real runs. docs/accuracy.md has the whole procedure.
 //   node whatif.mjs plan [--full]            the grid's plays, for `rig play`
 //   node whatif.mjs score FOLDER [PATTERN]   each cell whose two plays are in the folder, and whose name matches
-//   node whatif.mjs options FOLDER           the runbook's plays, and then those that apply each first option
+//   node whatif.mjs options FOLDER [SEED]    the runbook's plays, and then those that apply each first option
 //   node whatif.mjs halves FILE SETTINGS     fits on the first half of vLLM's own spans, and predicts the second
 import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
@@ -73,14 +73,14 @@ async function score([pattern = '']) {
 }
 
 /** Prints a plan. What has been played so far goes to standard error. */
-async function options() {
-  const plan = RUNBOOK.map((scenario) => ({ name: scenario, scenario, seed: 1, set: {} }));
+async function options([seed = 1]) {
+  const plan = RUNBOOK.map((scenario) => ({ name: scenario, scenario, seed: Number(seed), set: {} }));
   for (const scenario of RUNBOOK.filter(played)) {
     const rows = await rowsOf(scenario);
     const present = simulatePresent(rows);
     const [option] = searchOptions(present);
     const name = [scenario, ...Object.entries(option?.set ?? {}).flat()].join('_');
-    if (option) plan.push({ name, scenario, seed: 1, set: option.set });
+    if (option) plan.push({ name, scenario, seed: Number(seed), set: option.set });
     const slow = [summarize(rows).counts.slow, option && Math.round(option.predicted.slow * rows.length)];
     const then = option && played(name) ? summarize(await rowsOf(name)).counts.slow : 'not played';
     console.error(

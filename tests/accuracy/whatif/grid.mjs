@@ -19,8 +19,8 @@ const CHANGES = {
 
 /** A covering design, for when there is no time for the full grid. */
 const COVERING = {
-  'mixed l40s': { below: 'threshold', above: 'budget again kv' },
-  'azure a100-kernels': { below: 'seqs budget again', above: 'threshold seqs' },
+  'mixed l40s': { below: 'threshold', above: 'threshold budget again kv' },
+  'azure a100-kernels': { below: 'seqs budget', above: 'threshold seqs again' },
   'agents l40s': { below: 'kv', above: 'threshold replicas prefix' },
   'mixed a100-kernels': { below: 'budget threshold', above: 'seqs replicas least' },
   'agents a100-kernels': { below: 'kv seqs replicas prefix', above: 'again budget' },

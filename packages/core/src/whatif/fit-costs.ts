@@ -8,25 +8,34 @@ import type { Limits } from '../simulator/scheduler.ts';
 import { type Costs, lossOf, type Replay } from './replay-errors.ts';
 
 /**
- * For each cost: the size that it could well have, which is also how far the fit lets it go without evidence, and the
- * share of that by which it is moved to see its effect. These only set the scale, and hold within a factor of ten or so
- * for models from one to a hundred billion parameters.
+ * For each cost: its usual value, how far from that it could well be, and the share of the latter by which it is moved to
+ * see its effect. Traffic of one size cannot tell the costs apart, and the fit then keeps them near the usual. These are
+ * rough proportions of models from one to a hundred billion parameters, and any evidence outweighs them.
  */
-function scalesOf({ step, perToken }: Costs): Record<keyof Costs, [size: number, probe: number]> {
+function priorsOf({ step, perToken }: Pick<Costs, 'step' | 'perToken'>): Record<keyof Costs, Prior> {
   return {
-    step: [step, 0.05],
-    perToken: [perToken, 0.05],
-    // A batch of some hundred sequences, or some hundred thousand tokens of context, doubles a step.
-    perSequence: [step / 100, 0.15],
-    perContextToken: [step / 50_000, 0.1],
-    perMixedContextToken: [step / 100_000, 0.5],
+    step: [step, step, 0.05],
+    perToken: [perToken, perToken, 0.05],
+    // A decode computes what a token of a prefill does, though a small batch hides some of that.
+    perSequence: [0.75 * perToken, perToken / 2, 0.5],
+    // Some hundred thousand tokens of context double a step.
+    perContextToken: [step / 200_000, step / 100_000, 0.25],
+    perMixedContextToken: [0, step / 200_000, 1],
     // Attention doubles the cost of a token at a context of some ten thousand.
-    perAttentionPair: [perToken / 20_000, 0.25],
+    perAttentionPair: [perToken / 50_000, perToken / 50_000, 0.5],
     // At most the tokens that take as long as reading the weights.
-    hiddenTokens: [step / perToken, 0.15],
-    handoff: [0.02, 0.15],
-    tokenizePerToken: [3e-6, 0.5],
+    hiddenTokens: [0, step / perToken / 2, 0.4],
+    handoff: [0.003, 0.02, 0.15],
+    tokenizePerToken: [0, 3e-6, 0.5],
   };
+}
+
+type Prior = [usual: number, spread: number, probe: number];
+const priorList = (costs: Costs) => Object.entries(priorsOf(costs)) as [keyof Costs, Prior][];
+
+function totalLoss(costs: Costs, errors: readonly number[]): number {
+  const oddities = priorList(costs).map(([name, [usual, spread]]) => ((costs[name] - usual) / spread) ** 2 / 2);
+  return sum(errors.map(lossOf)) + ERRORS_FOR_ONE * sum(oddities);
 }
 
 /** The errors of one request, and of its neighbours, go together. So about this many of them count as one. */
@@ -50,9 +59,8 @@ export function startingCosts(rows: readonly RequestRow[], learned: SavedEngineM
     (row) => (sizeOf(row) > longest / 2 && (row.phases.prefill || row.ttft || 0) / sizeOf(row)) || [],
   );
   const perToken = learned.prefillTokenSeconds ?? quantile(rates, 0.25) ?? step;
-  // Where the recording says little of a cost, it stays near its start, and 0 would promise that large batches are free.
-  const small = { perSequence: perToken / 2, perContextToken: step / 200_000, perAttentionPair: perToken / 50_000 };
-  return { step, perToken, ...small, perMixedContextToken: 0, hiddenTokens: 0, handoff: 0, tokenizePerToken: 0 };
+  const usual = Object.entries(priorsOf({ step, perToken })).map(([name, [value]]) => [name, value]);
+  return Object.fromEntries(usual);
 }
 
 export interface CostFit {
@@ -65,11 +73,11 @@ export function fitCosts(replay: Replay, limits: Limits, start: Costs, maxRounds
   let [costs, errors] = [start, replay.errors(limits, start)];
   for (let round = 1; ; round++) {
     const solve = linearized(replay, limits, costs, errors);
-    const before = sum(errors.map(lossOf));
+    const before = totalLoss(costs, errors);
     const tryStep = (from: readonly number[], share: number): boolean => {
       const tried = solve(from, share);
       const triedErrors = replay.errors(limits, tried);
-      const better = sum(triedErrors.map(lossOf)) < sum(errors.map(lossOf));
+      const better = totalLoss(tried, triedErrors) < totalLoss(costs, errors);
       if (better) [costs, errors] = [tried, triedErrors];
       return better;
     };
@@ -77,7 +85,7 @@ export function fitCosts(replay: Replay, limits: Limits, start: Costs, maxRounds
     const from = errors;
     if (tryStep(from, 1)) [2, 4].every((share) => tryStep(from, share));
     else [0.5, 0.2].some((share) => tryStep(from, share));
-    const gain = 1 - sum(errors.map(lossOf)) / before;
+    const gain = 1 - totalLoss(costs, errors) / before;
     if (round < maxRounds && gain >= MIN_GAIN_SHARE) continue;
     return {
       costs,
@@ -88,7 +96,7 @@ export function fitCosts(replay: Replay, limits: Limits, start: Costs, maxRounds
           const factors = Array.from({ length: STRETCHES }, () => normal(random));
           const factorAt = (index: number): number => factors[Math.floor((index * STRETCHES) / errors.length)] ?? 0;
           const drawn = errors.map((error, index) => error * factorAt(index));
-          return solve(drawn, 1, costs, () => normal(random) / 2);
+          return solve(drawn, 1, costs, () => normal(random));
         });
       },
     };
@@ -97,10 +105,10 @@ export function fitCosts(replay: Replay, limits: Limits, start: Costs, maxRounds
 
 /** Measures each cost's effect on each error. Returns a function that gives the costs that would cancel some errors. */
 function linearized(replay: Replay, limits: Limits, around: Costs, errors: readonly number[]) {
-  const scales = Object.entries(scalesOf(around)) as [keyof Costs, [number, number]][];
+  const priors = priorList(around);
   // A small change can move a request into another step, or behind another prompt. Such a jump is no slope.
   const jumps = errors.map(() => 0);
-  const slopes = scales.map(([name, [size, probe]]) => {
+  const slopes = priors.map(([name, [, size, probe]]) => {
     const [low, high] = [Math.max(0, around[name] - probe * size), around[name] + probe * size];
     const [below, above] = [low, high].map((value) => replay.errors(limits, { ...around, [name]: value }));
     return errors.map((error, index) => {
@@ -118,18 +126,22 @@ function linearized(replay: Replay, limits: Limits, around: Costs, errors: reado
     a.reduce((total, value, index) => total + value * (b[index] as number) * (weights[index] as number), 0);
   const curvature = slopes.map((a) => slopes.map((b) => dot(a, b)));
 
-  return (toCancel: readonly number[], share: number, from = around, drift = (): number => 0): Costs => {
-    const pulls = slopes.map((slope) => drift() - dot(slope, toCancel));
-    // No cost is negative, and the two that set the scales at most halve in a round.
-    const floors = scales.map(([name, [size]]) => (name === 'step' || name === 'perToken' ? -0.5 : -from[name] / size));
-    const moves = scales.map(() => 0);
+  return (toCancel: readonly number[], share: number, from = around, drawn?: () => number): Costs => {
+    const pulls = priors.map(
+      ([name, [usual, size]], index) => (drawn?.() ?? (usual - from[name]) / size) - dot(slopes[index] ?? [], toCancel),
+    );
+    // No cost is negative, and the two that set the scale at most halve in a round.
+    const floors = priors.map(([name, [, size]]) =>
+      name === 'step' || name === 'perToken' ? -0.5 : -from[name] / size,
+    );
+    const moves = priors.map(() => 0);
     for (let sweep = 0; sweep < SOLVER_SWEEPS; sweep++) {
       curvature.forEach((row, own) => {
         const others = row.reduce((total, each, index) => total + (index === own ? 0 : each * (moves[index] ?? 0)), 0);
         moves[own] = Math.max(floors[own] as number, ((pulls[own] as number) - others) / ((row[own] as number) + 1));
       });
     }
-    const moved = scales.map(([name, [size]], index) => [
+    const moved = priors.map(([name, [, size]], index) => [
       name,
       from[name] + size * Math.max(floors[index] as number, share * (moves[index] as number)),
     ]);
