@@ -109,7 +109,9 @@ function linearized(replay: Replay, limits: Limits, around: Costs, errors: reado
   // A small change can move a request into another step, or behind another prompt. Such a jump is no slope.
   const jumps = errors.map(() => 0);
   const slopes = priors.map(([name, [, size, probe]]) => {
-    const [low, high] = [Math.max(0, around[name] - probe * size), around[name] + probe * size];
+    // Neither probe may be `around` itself, or the luck in its errors would be in the slope too, and pull the cost off 0.
+    const low = around[name] + (around[name] > probe * size ? -1 : 0.25) * probe * size;
+    const high = low + 2 * probe * size;
     const [below, above] = [low, high].map((value) => replay.errors(limits, { ...around, [name]: value }));
     return errors.map((error, index) => {
       const [from, to] = [below?.[index] ?? 0, above?.[index] ?? 0];
