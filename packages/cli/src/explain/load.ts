@@ -1,5 +1,4 @@
 import { existsSync } from 'node:fs';
-import { setFlagsFromString } from 'node:v8';
 import type { Reading, ReadOptions, Source } from '@tokenwait/analysis';
 import { formatCount } from '@tokenwait/core';
 import { fileProblem } from '../file-problem.ts';
@@ -28,8 +27,6 @@ export async function load(
   const sources = await Promise.all([...new Set(texts)].map(namedSourceOf));
   const name = sources[0]?.name + (sources.length > 1 ? ` and ${sources.length - 1} more` : '');
   const progress = progressLine();
-  // Where a machine has memory to spare, V8 lets the heap grow to four times what is live before it collects garbage.
-  setFlagsFromString('--heap-growing-percent=30');
   // Loaded only now, so that the proxy does not carry the libraries that read files.
   const { readSources, SourceError } = await import('@tokenwait/analysis');
   try {
