@@ -35,7 +35,7 @@ export interface RequestRow extends RequestId {
   leg?: RequestStart['leg'];
   prefillId?: string;
   ttftTarget?: number;
-  legs?: [prefill: RequestRow, decode: RequestRow];
+  legs?: [prefill: Omit<RequestRow, 'legs'>, decode: Omit<RequestRow, 'legs'>];
   ttft?: number;
   /** `ttft`, the phases and `itl` are estimates, and no measurements. */
   ttftEstimated?: boolean;
