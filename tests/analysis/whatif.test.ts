@@ -1,6 +1,8 @@
 // The recordings here come from the simulator, on an engine that `whatif` is told nothing about. They test the fit, the
 // search and the refusals. tests/accuracy/whatif.mjs holds it against real vLLM.
 import { createHash } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { headroomOf, parseSettings, predict, searchOptions, simulatePresent } from '@tokenwait/core';
 import { describe, expect, test } from 'vitest';
 import { withPastedFlags } from '../../packages/cli/src/whatif-command.ts';
@@ -9,6 +11,7 @@ import { simulate } from '../../packages/core/src/simulator/simulate.ts';
 import { measuredFigures } from '../../packages/core/src/whatif/figures.ts';
 import { finished } from '../kit/command.ts';
 import { many, row } from '../kit/rows.ts';
+import { scratch } from '../kit/scratch.ts';
 import { lines, request, saved } from '../kit/spans.ts';
 import { CARDS, chats, seeded, simulate as simulateEvents, track } from '../kit/virtual-engine.ts';
 
@@ -225,14 +228,16 @@ test('the command predicts and searches, and explain shows the first option', as
     seconds: each.duration,
   }));
   const file = saved(lines(spans));
+  const report = join(scratch(), 'report.html');
   const [changed, searched, explained] = await Promise.all([
     finished(['whatif', file, '--max-num-seqs', '64', '--current', 'kv-cache-tokens=40k', '--json']),
     finished(['whatif', file]),
-    finished(['explain', file]),
+    finished(['explain', file, '--html', report]),
   ]);
   const { measured, baseline, predicted } = JSON.parse(changed.out);
   expect(baseline.slow).toBeCloseTo(measured.slow, 1);
   expect(predicted.slow).toBe(0);
   expect(searched.out).toMatch(/1\. --max-num-seqs \d+\n.*Traffic would have to fall/s);
-  expect(explained.out).toMatch(/Use --max-num-seqs \d+\. In a simulation/);
+  for (const text of [explained.out, readFileSync(report, 'utf8')])
+    expect(text).toMatch(/Use --max-num-seqs \d+\. In a simulation/);
 });

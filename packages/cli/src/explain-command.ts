@@ -28,6 +28,7 @@ export async function runExplain(texts: string[], flags: Flags): Promise<void> {
   const reading = await load(sources, settings, { traceId: trace && traceIdIn(trace) });
   const { rows, coverage, name } = select(reading, settings);
 
+  let remedy: string | undefined;
   if (trace) {
     const matches = findRequests(rows, trace);
     if (matches.length === 0)
@@ -47,7 +48,9 @@ export async function runExplain(texts: string[], flags: Flags): Promise<void> {
     const [found, groups] = [summarize(rows), by.length > 0 ? summarizeBy(rows, by) : undefined];
     // Some tenants' or causes' requests alone are a lighter load than the engine had.
     const whole = settings.tenant.length + settings.cause.length === 0;
-    const summary = { ...found, ...(whole && advise(rows, found, targetRulesOf(targetsOf(settings)))) };
+    const advice = whole ? advise(rows, found, targetRulesOf(targetsOf(settings))) : {};
+    const summary = { ...found, ...advice };
+    remedy = advice.remedy;
     // vLLM's own spans show no waste, which is not to say that there was none.
     const waste = coverage.fromEngineSpans < reading.rows.length ? wasteOf(rows, reading.rows) : undefined;
     const slowReplicas = slowReplicasOf(reading.rows);
@@ -63,5 +66,5 @@ export async function runExplain(texts: string[], flags: Flags): Promise<void> {
         ...coverageLines('Data', coverage),
       ]);
   }
-  if (html) await writeReport(html, sources, { rows, title: name, traceUrl });
+  if (html) await writeReport(html, sources, { rows, remedy, title: name, traceUrl });
 }

@@ -5,6 +5,8 @@ export interface PageData {
   title?: string;
   rows?: readonly RequestRow[];
   before?: readonly RequestRow[];
+  /** The remedy that `explain` computed for all of `rows`. */
+  remedy?: string;
   /** Of a trace in the user's backend, with `{traceId}` in it. */
   traceUrl?: string;
 }

@@ -14,8 +14,8 @@ export function renderLivePage({ traceUrl }: Pick<PageData, 'traceUrl'> = {}): s
 }
 
 /** One file that needs no server and no network. With `before`, it opens on the diff of `before` against `rows`. */
-export function renderReport({ title, rows, before, traceUrl }: ReportOptions): string {
-  return render({ title, rows, before, traceUrl });
+export function renderReport({ title, rows, before, remedy, traceUrl }: ReportOptions): string {
+  return render({ title, rows, before, remedy, traceUrl });
 }
 
 const ICON = encodeURIComponent(

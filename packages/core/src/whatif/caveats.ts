@@ -96,7 +96,7 @@ export function misfitOf(
 ): string | undefined {
   const factors = factorsBetween(measured, baseline).sort((a, b) => b - a);
   if (MAX_FACTORS.some((most, index) => (factors[index] ?? 1) > most))
-    return `A simulation of the present is off by up to ${percent((factors[0] as number) - 1)} from what was measured.`;
+    return `A simulation of the present is off by up to ${percent((factors[0] as number) - 1)} from what was measured. Stating the settings with --current may help.`;
   const strays = calls.flatMap(({ row, measured, outputTokens }, index) => {
     const factor = (decode[index] as number) / (outputTokens - 1) / (row.itl ?? Number.NaN);
     return measured && !row.ttftEstimated && factor > 0 ? Number(Math.max(factor, 1 / factor) > MAX_DECODE_FACTOR) : [];

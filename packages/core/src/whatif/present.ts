@@ -66,6 +66,8 @@ const MAX_ROUTED_CALLS = 2000;
 
 /** Throws a `SettingError` where `current` cannot be true. */
 export function simulatePresent(recorded: readonly RequestRow[], options: PresentOptions = {}): Present {
+  if ((options.current?.traffic ?? 1) !== 1 || options.current?.['tenant-concurrency'])
+    throw new SettingError('The recording is the current traffic, so traffic and tenant-concurrency go with --set.');
   const { rows, notes } = rowsToSimulate(recorded, options.maxWork ?? MAX_WORK);
   const present = { requests: Math.round(totalWeight(rows)), measured: measuredFigures(rows), notes };
   const engines = [...new Set(rows.map(engineOf))];

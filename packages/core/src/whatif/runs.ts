@@ -15,7 +15,7 @@ const ERROR_FOR_EACH_DOUBLING = 0.03;
 /** With `random`, each request arrives up to half a step earlier or later, as in another run of the same traffic. */
 export function runOf(model: Model, set: Settings, costs = model.costs[0] as Costs, random?: () => number): Simulated {
   const { current, placed } = model;
-  const { replicas = 1, routing = 'round-robin', traffic = 1 } = { ...current, routing: current.routing, ...set };
+  const { replicas = 1, routing = 'round-robin', traffic = 1 } = { ...current, ...set };
   // A router that looks at the load would choose otherwise once anything has changed.
   const rerouted = Object.keys(set).length > 0 && routing !== 'round-robin';
   const asRecorded =

@@ -12,7 +12,7 @@ import { Empty } from './panels/empty.tsx';
 import { Banners, WaitingNow } from './panels/now.tsx';
 import { type Choice, useView } from './view.ts';
 
-export function App({ title, rows, before, traceUrl }: PageData): JSX.Element {
+export function App({ title, rows, before, remedy, traceUrl }: PageData): JSX.Element {
   const live = useLive(!rows);
   const [theme, switchTheme] = useTheme();
   const [pickedKey, setPickedKey] = usePickedKey();
@@ -23,7 +23,7 @@ export function App({ title, rows, before, traceUrl }: PageData): JSX.Element {
   const [side, setSide] = useState<keyof typeof file>(findByKey(before ?? [], pickedKey) ? 'before' : 'after');
 
   const all = file[side] ?? paused ?? live.rows;
-  const view = useView(all, choice);
+  const view = useView(all, choice, remedy);
   // Both sides of a diff are drawn to one scale.
   const both = useMemo(() => (before && rows ? [...before, ...rows] : undefined), [before, rows]);
   const range = useMemo(() => waitRangeOf(both ?? view.rows), [both ?? view.rows]);

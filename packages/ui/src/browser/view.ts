@@ -24,7 +24,7 @@ export interface View {
 }
 
 /** Each part is worked out again only when what it depends on changes. `all` is in order of start. */
-export function useView(all: readonly RequestRow[], { filter, lastMs, zoom, only }: Choice): View {
+export function useView(all: readonly RequestRow[], { filter, lastMs, zoom, only }: Choice, remedy?: string): View {
   const window = useMemo(() => zoom ?? windowOf(all, lastMs), [all, lastMs, zoom]);
   const matching = useMemo(() => filtered(all, filter), [all, filter]);
   const rows = useMemo(() => matching.filter((row) => isIn(window, row)), [matching, window]);
@@ -35,6 +35,9 @@ export function useView(all: readonly RequestRow[], { filter, lastMs, zoom, only
     listed,
     plotted: useMemo(() => listed.filter((row) => waitOf(row) !== undefined), [listed]),
     lanes: useMemo(() => lanesOf(matching, window), [matching, window]),
-    summary: useMemo(() => summarize(rows), [rows]),
+    summary: useMemo(
+      () => ({ ...summarize(rows), ...(remedy && rows.length === all.length && { remedy }) }),
+      [rows, all, remedy],
+    ),
   };
 }
