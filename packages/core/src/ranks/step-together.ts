@@ -21,9 +21,11 @@ const CLOSE_SHARE = 0.75;
 const MAX_TOGETHER_OFFSET = 0.1;
 /**
  * Those of independent ranks are anywhere up to half a step apart, so three quarters of them within 0.375. This leaves
- * room for chance. MoE ranks stay below it, although the API server sends one rank's chunks after the other's.
+ * room for chance.
  */
 const MIN_APART_OFFSET = 0.25;
+/** MoE ranks on a busy host come as far apart as that too, so only an offset clearly above it speaks against them. */
+const MIN_DENSE_OFFSET = 0.3;
 /** The API server takes a while to send a large batch. Of this many of its streams, one is near any other. */
 const MAX_COMPARED_STREAMS = 8;
 /** For how long the streams must have shown one thing more than the other. Dense ranks stay in phase for less. */
@@ -71,8 +73,10 @@ export class Lockstep {
     // Before any rank is known: more streams than one rank runs must be on several, and the farthest is on another.
     const all = offset === undefined ? flowing.flatMap(({ chunks }) => offsetBetween(first.chunks, chunks) ?? []) : [];
     if (all.length > (mostRunning ?? Infinity)) offset = highest(all);
-    if (offset === undefined) return;
-    const seconds = Math.min(scrape.at - previous.at, MIN_BALANCE_SECONDS / 2) * (offset < MIN_APART_OFFSET ? 1 : -1);
+    if (offset === undefined || (offset >= MIN_APART_OFFSET && offset < MIN_DENSE_OFFSET)) return;
+    // Being in phase can be chance, but a stall that another rank runs through cannot. So a larger offset counts for more.
+    const vote = offset < MIN_APART_OFFSET ? 1 : -offset / MIN_DENSE_OFFSET;
+    const seconds = vote * Math.min(scrape.at - previous.at, MIN_BALANCE_SECONDS / 2);
     this.#balance = clamp(this.#balance + seconds, -MAX_BALANCE_SECONDS, MAX_BALANCE_SECONDS);
     if (Math.abs(this.#balance) >= MIN_BALANCE_SECONDS) this.found = this.#balance > 0;
   }
