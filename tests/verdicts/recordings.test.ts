@@ -36,6 +36,14 @@ test.each([
   }
 });
 
+test('a request that waited for KV blocks blames no prefill, since it might have waited through that anyway', () => {
+  const behindPrefills = slowFor('full_kv_cache', 'kv_pressure').filter(({ truth }) =>
+    Object.values(truth.blockers).some((seconds) => seconds > 0.15 * truth.ttft),
+  );
+  expect(behindPrefills.length).toBeGreaterThan(0);
+  for (const { span } of behindPrefills) expect(span['tokenwait.blocker.trace_id']).toBeUndefined();
+});
+
 test('a throttled GPU is cited as evidence', () => {
   expect(slowFor('throttled', 'slow_engine').at(-1).span['tokenwait.evidence']).toContain('throttled (sw_thermal)');
 });

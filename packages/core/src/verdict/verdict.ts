@@ -84,6 +84,9 @@ export function waitVerdict(
   const { cause, rule, taken, runnerUpSeconds } = leaderOf(shares, wait);
   // A step that was mostly an adapter's load does not show how long the prefills in it took.
   if (adapterLoads.own + adapterLoads.others > segments.otherPrefills) others.clear();
+  // Where a limit is the cause, it may have stood through the last prefills too: a step that ran out of KV blocks with
+  // nine tenths of its token budget spent looks like a full one.
+  if (taken?.notAdmitted) others.clear();
   const culprit = blockerAmong(others, wait * (taken?.otherPrefills ? MIN_SHARE_OF_PREFILLS : MIN_SHARE), evidence);
   facts.blocker = shown(culprit, record, targets);
   facts.isolateTenants = targets.isolateTenants;
