@@ -29,7 +29,6 @@ export interface RequestRow extends RequestId {
   replicaConfig?: string;
   /** On a few rows: what the proxy had learned of the engine. */
   engineModel?: string;
-  rank?: number;
   tenant?: string;
   /** Under disaggregated prefill. The row of one leg has this and the next two, and that of both has `legs`. */
   leg?: RequestStart['leg'];
@@ -113,7 +112,6 @@ export function rowOf(
     engine: attributes['tokenwait.engine'],
     replicaConfig: attributes['tokenwait.replica_config'],
     engineModel: attributes['tokenwait.engine_model'],
-    rank: attributes['tokenwait.engine'],
     tenant: attributes['tokenwait.tenant'],
     leg: attributes['tokenwait.leg'] as RequestRow['leg'],
     prefillId: attributes['tokenwait.leg.prefill_id'],

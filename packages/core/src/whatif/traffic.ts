@@ -26,7 +26,7 @@ export const waitOf = (row: RequestRow): number | undefined => row.ttft ?? row.t
 /** What it takes to simulate a request, in output tokens. Its arrival takes about as long as 50 of them. */
 export const workOf = ({ inputTokens = 0, outputTokens = 0 }: RequestRow): number =>
   50 + outputTokens + inputTokens / 256;
-export const engineOf = (row: RequestRow): string => `${row.replica ?? ''}${row.rank ? ` rank ${row.rank}` : ''}`;
+export const engineOf = (row: RequestRow): string => `${row.replica ?? ''}${row.engine ? ` rank ${row.engine}` : ''}`;
 
 /** `rows` are in order of arrival, and some have a size. `engines` gives each replica its index. */
 export function callsOf(rows: readonly RequestRow[], engines: readonly string[], blockTokens: number): RecordedCall[] {
