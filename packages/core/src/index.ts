@@ -54,7 +54,7 @@ export { groupBy } from './summary/weighted.ts';
 export { type TargetRule, type TargetRules, targetRulesOf, unknownInTargets } from './targets.ts';
 export { DEFAULTS, type Notice, Tracker, type TrackerSettings } from './tracker.ts';
 export { type OtherReplicaMiss, revisionFor } from './verdict/other-replica.ts';
-export { type Advice, advise } from './whatif/advise.ts';
+export { advise } from './whatif/advise.ts';
 export type { Figures } from './whatif/figures.ts';
 export { type Prediction, predict, type Refusal } from './whatif/predict.ts';
 export { type Present, simulatePresent } from './whatif/present.ts';
