@@ -20,7 +20,10 @@ const beginnings = linesOf(recording)
 const received = events.filter(
   ({ event, id }) => event === 'received' && beginnings.some(([own]) => id.startsWith(own)),
 );
-const steps = events.filter(({ event, scheduled_at }) => event === 'step' && scheduled_at > received[0].at);
+const ids = new Set(received.map(({ id }) => id));
+const steps = events.filter(
+  ({ sampled, prefills }) => sampled?.some((id) => ids.has(id)) || prefills?.some(({ id }) => ids.has(id)),
+);
 const keyOf = (id) => beginnings.find(([own]) => id.startsWith(own))[1] ?? id;
 const hitOf = (id) => steps.flatMap(({ prefills }) => prefills).find((chunk) => chunk.id === id).computed;
 

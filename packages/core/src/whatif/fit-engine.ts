@@ -4,7 +4,7 @@ import type { SavedEngineModel } from '../engine/saved-model.ts';
 import { highest, sum } from '../numbers.ts';
 import type { Limits } from '../simulator/scheduler.ts';
 import { type CostFit, fitCosts, startingCosts } from './fit-costs.ts';
-import { type Costs, lossOf, Replay } from './replay-errors.ts';
+import { lossOf, Replay } from './replay-errors.ts';
 import { LIMIT_NAMES, LIMIT_OF, type LimitName, type Settings, withSettings } from './settings.ts';
 import type { RecordedCall } from './traffic.ts';
 
@@ -61,7 +61,11 @@ export function fitEngine(
     fit = fitCosts(replay, limits, fit.costs, rounds);
     if (turn === COST_ROUNDS.length - 1) break;
     const fitting = <Name extends keyof Limits>(name: Name, values: Limits[Name][]): Limits[Name][] =>
-      thoseThatFit(replay, fit.costs, [...new Set(values)], (value) => ({ ...limits, [name]: value }));
+      thoseThatFit([...new Set(values)], (value) => {
+        // A limit on admission is evident only in waits. Otherwise it could pass for a way to make decoding quicker.
+        const waitsOnly = name === 'slots' || name === 'kvTokens';
+        return replay.errors({ ...limits, [name]: value }, fit.costs, waitsOnly);
+      });
     limits = { ...limits, asyncScheduling: fitting('asyncScheduling', [true, false])[0] };
     for (const name of LIMIT_NAMES.filter((each) => known[each] === undefined)) {
       const [value = 0, ...others] = fitting(LIMIT_OF[name], candidates[LIMIT_OF[name]]) as number[];
@@ -84,13 +88,8 @@ function doubtsOf(name: LimitName, value: number, others: number[], hasKvGauge: 
 }
 
 /** In the order given: the best, and those that are not clearly worse, by a paired comparison of their errors. */
-function thoseThatFit<Value>(
-  replay: Replay,
-  costs: Costs,
-  values: Value[],
-  limitsOf: (value: Value) => Limits,
-): Value[] {
-  const losses = values.map((value) => replay.errors(limitsOf(value), costs).map(lossOf));
+function thoseThatFit<Value>(values: Value[], errorsOf: (value: Value) => number[]): Value[] {
+  const losses = values.map((value) => errorsOf(value).map(lossOf));
   const best = losses.reduce((a, b) => (sum(b) < sum(a) ? b : a));
   return values.filter((_, index) => {
     const excess = best.map((loss, each) => (losses[index]?.[each] as number) - loss);

@@ -31,8 +31,8 @@ export interface Refusal {
   missing?: (keyof Settings)[];
 }
 
-/** The least by which a range reaches past its runs, as a factor and as a share: two real runs differ by that much. */
-const MIN_MARGIN_FACTOR = 1.05;
+/** The least by which a range reaches past its runs, as a factor and as a share: two real runs differ by about half of it. */
+const MIN_MARGIN_FACTOR = 1.1;
 const MIN_MARGIN_SHARE = 0.02;
 /** A setting in doubt matters if its other values would move a percentile by more than this factor. */
 const MAX_DOUBT_FACTOR = 1.3;

@@ -80,11 +80,12 @@ export class Replay {
   }
 
   /** For each time that was measured: the logarithm of simulated over measured, in units of its usual error. */
-  errors(limits: Limits, costs: Costs): number[] {
+  errors(limits: Limits, costs: Costs, waitsOnly = false): number[] {
     const simulated = simulateWith(this.calls, { limits, costs, replicas: this.#replicas });
     return this.#observations.map(({ index, kind, seconds }) => {
       // A TTFT that is an estimate says nothing, but the time to the end of the reply is measured all the same.
       const estimated = this.calls[index]?.row.ttftEstimated ? (simulated.ttft[index] as number) : 0;
+      if (waitsOnly && kind !== 'ttft' && !estimated) return 0;
       const error = Math.log(((simulated[kind][index] as number) + estimated) / seconds) / USUAL_ERRORS[kind];
       return Number.isFinite(error) ? error : 0;
     });
