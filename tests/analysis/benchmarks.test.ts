@@ -106,10 +106,18 @@ describe.each([
   test('gives its own times, counts and failures, and no gauge', async () => {
     const { rows, coverage } = await read(fileOf(FEW));
     const near = (value) => expect.closeTo(value, 5);
-    expect(rows.toSorted((a, b) => a.startMs - b.startMs)).toMatchObject([
-      { outcome: 'ok', ttft: near(0.25), itl: near(0.25), duration: near(0.75), inputTokens: 10, running: undefined },
-      { outcome: 'rejected', ttft: undefined },
-      { outcome: 'upstream_error', ttft: undefined },
+    const [answered, ...failed] = rows.toSorted((a, b) => a.startMs - b.startMs);
+    expect(answered).toMatchObject({
+      outcome: 'ok',
+      ttft: near(0.25),
+      itl: near(0.25),
+      duration: near(0.75),
+      inputTokens: 10,
+    });
+    expect(answered.running).toBeUndefined();
+    expect(failed.map(({ outcome, ttft }) => [outcome, ttft])).toEqual([
+      ['rejected', undefined],
+      ['upstream_error', undefined],
     ]);
     expect(coverage.complete).toBe(true);
   });
