@@ -63,5 +63,5 @@ test.each(['', '<html>Sign in</html>', 'process_open_fds 9'])('%j gives no sampl
 
 test('a series of draft tokens shows speculative decoding, and is no engine of its own', () => {
   const page = 'vllm:num_requests_running{engine="0"} 2\nvllm:spec_decode_num_drafts_total 0';
-  expect(readSchedulerPage(page)).toStrictEqual([{ running: 2, engines: 1, speculative: true, draftsTotal: 0 }]);
+  expect(readSchedulerPage(page)).toStrictEqual([{ running: 2, engines: 1, speculative: true }]);
 });

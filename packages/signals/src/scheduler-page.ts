@@ -49,7 +49,9 @@ export function readSchedulerPage(text: string): SchedulerValues[] {
   const rows = pickRows(text);
   const configs = rows.filter((row) => row.name === CACHE_CONFIG).map((row) => row.labels);
   const readings = rows.filter((row) => row.name !== CACHE_CONFIG);
-  const engines = [...groupRows(readings, (labels) => `${labels.get('engine')} ${labels.get('model_name')}`).values()];
+  const groups = groupRows(readings, (labels) => `${labels.get('engine')} ${labels.get('model_name')}`);
+  // Counters of drafts that lack their engine's labels must not pass for a second engine.
+  const engines = [...groups.values()].filter((group) => group.some(({ name }) => !name.startsWith('spec_decode_')));
   const values = engines.map((engine) => {
     const count = (names: readonly string[]): number | undefined =>
       upTo(Number.MAX_SAFE_INTEGER, firstOf(engine, names));

@@ -39,8 +39,9 @@ export interface SendListener {
  * where a reused socket died with no byte of reply. Returns a function that cancels it.
  */
 export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListener): () => void {
+  // The callbacks below must not refer to `outgoing`, which would keep its body in memory until the reply ends.
   let { body } = outgoing;
-  const { method, target, upgrade } = outgoing;
+  const { method, target, headers: commonHeaders, upgrade } = outgoing;
   const tried = new Set<Upstream>();
   let current: Connection | undefined;
   let retried = false;
@@ -53,7 +54,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
     current = connection;
     tried.add(upstream);
     const added = listener.onAttempt?.(upstream);
-    const headers = added ? [...outgoing.headers, ...added] : outgoing.headers;
+    const headers = added ? [...commonHeaders, ...added] : commonHeaders;
     connection.client.dispatch(
       { method, path: upstream.basePath + target, headers, upgrade, body: sourceOf(body) },
       {
