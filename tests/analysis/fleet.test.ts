@@ -144,7 +144,13 @@ describe('many requests', () => {
   test('read back as they were, packed and then revised', () => {
     const store = new ObjectStore();
     const rows = many(5000, (index) =>
-      queued(index / 7, { evidence: `é ${index}`, throttleReasons: ['hot'], itl: 2 ** 31 + index }),
+      queued(index / 7, {
+        evidence: `é ${index}`,
+        requestId: `${index}.-1_-0${'-.'.slice(index % 3)}`,
+        inputTokens: 14 * index,
+        throttleReasons: ['hot'],
+        itl: 2 ** 31 + index,
+      }),
     );
     const packed = rows.map((each) => PackedRow.of(store, each));
     for (const changes of [{ slow: false, missReason: 'evicted' }, { evidence: undefined }]) {

@@ -1,4 +1,4 @@
-import { retargeted, summarize, summarizeBy, targetRulesOf } from '@tokenwait/core';
+import { changesUnder, summarize, summarizeBy, targetRulesOf } from '@tokenwait/core';
 import { expect, test } from 'vitest';
 import { finished } from '../kit/command.ts';
 import { many, queued, row } from '../kit/rows.ts';
@@ -46,9 +46,10 @@ test('explain judges a recording against another target, and leaves the verdicts
 test('a request that becomes slow gets the cause of most of its wait, and one of unknown length keeps its verdict', () => {
   const rules = targetRulesOf({ ttftTarget: 0.1, ttftTargetRules: [{ promptTokensOver: 1000, target: 10 }] });
   const waited = row(0, { ttft: 0.3, wait: { baseline: 0.15, kv_pressure: 0.1, frontend: 0.05 } });
-  expect(retargeted(waited, rules)).toMatchObject({ slow: true, cause: 'kv_pressure' });
-  expect(retargeted({ ...waited, inputTokens: undefined }, rules)).toMatchObject({ slow: false, cause: 'none' });
-  expect(retargeted(queued(0, { inputTokens: 1001, evidence: 'Slow.' }), rules)).not.toHaveProperty('evidence');
+  expect(changesUnder(waited, rules)).toMatchObject({ slow: true, cause: 'kv_pressure' });
+  expect(changesUnder({ ...waited, inputTokens: undefined }, rules)).toBeUndefined();
+  const excused = queued(0, { inputTokens: 1001, evidence: 'Slow.' });
+  expect({ ...excused, ...changesUnder(excused, rules) }).toMatchObject({ cause: 'none', evidence: undefined });
 });
 
 test('explain filters by tenant, model, replica and cause, and says what there is where nothing matches', async () => {

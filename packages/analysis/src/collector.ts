@@ -50,6 +50,7 @@ export class Collector implements SpanListener {
   readonly #engines = new EngineNames();
   readonly #runs: BenchmarkRun[] = [];
   #chunks = 0;
+  #packed = 0;
   #sampled = false;
 
   constructor(window: Window) {
@@ -84,7 +85,7 @@ export class Collector implements SpanListener {
 
   addRow(row: RequestRow): void {
     this.#sampled ||= row.weight !== undefined;
-    if (this.#isNew(row) && this.#admits(row)) this.#rows.push(PackedRow.of(this.#store, row));
+    if (this.#isNew(row) && this.#admits(row)) this.#rows.push(this.#pack(row));
   }
 
   addRun(run: BenchmarkRun): void {
@@ -110,11 +111,16 @@ export class Collector implements SpanListener {
     for (const sequence of wanted) if (!this.#admits(sequence)) wanted.delete(sequence);
     const rows = wanted.size > 0 ? this.#rows.concat(replay(sequences, wanted, settings)) : this.#rows;
     return {
-      rows: joinLegs(rows),
+      rows: joinLegs(rows, ({ legs, ...row }) => Object.assign(this.#pack(row), { legs })),
       remarks,
       fromEngine: wanted.size,
       orphans: [...wanted].filter(({ marked }) => marked).length,
     };
+  }
+
+  #pack(row: RequestRow): RequestRow {
+    if (++this.#packed % MEMORY_CHECK_INTERVAL === 0) this.#checkMemory();
+    return PackedRow.of(this.#store, row);
   }
 
   #admits({ startMs }: { startMs: number }): boolean {

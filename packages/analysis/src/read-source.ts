@@ -2,6 +2,7 @@ import type { RequestRow, TrackerSettings } from '@tokenwait/core';
 import { SourceError } from '@tokenwait/signals';
 import { Collector, TooManyRequests, type Window } from './collector.ts';
 import { type Coverage, coverageOf, whyEmpty } from './coverage.ts';
+import { PackedRow } from './memory/packed-row.ts';
 import { inParallel } from './sources/api.ts';
 import { readFiles, readPath, readStream } from './sources/files.ts';
 import { readJaeger, readJaegerTrace } from './sources/jaeger.ts';
@@ -36,6 +37,8 @@ export interface ReadOptions extends Window {
 export interface Reading {
   rows: RequestRow[];
   coverage: Coverage;
+  /** Changes one of the rows in place. A copy would take ten times its share of the heap. */
+  revise(row: RequestRow, changes: Partial<RequestRow>): void;
 }
 
 /** One thing to read. A DNS name with several addresses gives one for each. */
@@ -72,7 +75,8 @@ export async function readSources(sources: NamedSource[], options: ReadOptions =
     const found = collector.finish(targets);
     const [first] = found.rows;
     const outcome = { scope: 'Read the one trace.', gaps: [], whyEmpty: '' };
-    if (first && found.fromEngine === 0) return { rows: found.rows, coverage: coverageOf(outcome, collector, found) };
+    if (first && found.fromEngine === 0)
+      return { rows: found.rows, coverage: coverageOf(outcome, collector, found), revise: PackedRow.assign };
     if (first) searchWindow = { sinceMs: first.startMs - NEIGHBOURS_MS, untilMs: first.startMs + NEIGHBOURS_MS };
   }
 
@@ -85,7 +89,7 @@ export async function readSources(sources: NamedSource[], options: ReadOptions =
   const outcome = combinedOutcome(attempts);
   const found = collector.finish(targets);
   if (found.rows.length === 0) throw new SourceError(whyEmpty(outcome, collector));
-  return { rows: found.rows, coverage: coverageOf(outcome, collector, found) };
+  return { rows: found.rows, coverage: coverageOf(outcome, collector, found), revise: PackedRow.assign };
 }
 
 async function readersOf({ name, source }: NamedSource, options: ReadOptions): Promise<Reader[]> {

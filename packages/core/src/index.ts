@@ -44,7 +44,7 @@ export { GROUPINGS, type Group, type Grouping, summarizeBy } from './summary/gro
 export { holderWords } from './summary/holders.ts';
 export { checkLimit, type Limit, type LimitResult } from './summary/limits.ts';
 export { openRequestsOf, overdueWords } from './summary/open.ts';
-export { retargeted } from './summary/retarget.ts';
+export { changesUnder } from './summary/retarget.ts';
 export { type SlowReplica, slowReplicasOf, slowReplicaWords } from './summary/slow-replicas.ts';
 export { type Example, type Summary, summarize } from './summary/summarize.ts';
 export { causeWords, isEstimated, percentileSign } from './summary/verdict-words.ts';

@@ -9,11 +9,11 @@ export function sum(values: Iterable<number>): number {
 }
 
 /** By nearest rank. */
-export function quantile(values: readonly number[], share: number): number | undefined {
+export function quantile(values: ArrayLike<number>, share: number): number | undefined {
   return new Float64Array(values).sort()[Math.max(0, Math.ceil(share * values.length) - 1)];
 }
 
-export function median(values: readonly number[]): number | undefined {
+export function median(values: ArrayLike<number>): number | undefined {
   return quantile(values, 0.5);
 }
 

@@ -17,7 +17,7 @@ export class PackedRow {
   private constructor(store: ObjectStore, row: RequestRow) {
     this.#store = store;
     this.#address = store.write(row);
-    this.#defineKeysAt(this.#address);
+    PackedRow.#defineKeys(this, this.#address);
   }
 
   static of(store: ObjectStore, row: RequestRow): RequestRow {
@@ -29,12 +29,12 @@ export class PackedRow {
     if (!(#store in row)) return void Object.assign(row, changes);
     const earlier = row.#changes === undefined ? {} : row.#store.objectAt(row.#changes);
     row.#changes = row.#store.write({ ...earlier, ...changes }, true);
-    row.#defineKeysAt(row.#changes);
+    PackedRow.#defineKeys(row, row.#changes);
   }
 
-  #defineKeysAt(address: number): void {
-    for (const key of this.#store.layoutAt(address).keys())
-      if (!Object.hasOwn(this, key)) Object.defineProperty(this, key, accessors.get(key) ?? PackedRow.#accessorOf(key));
+  static #defineKeys(row: PackedRow, address: number): void {
+    for (const key of row.#store.layoutAt(address).keys())
+      if (!Object.hasOwn(row, key)) Object.defineProperty(row, key, accessors.get(key) ?? PackedRow.#accessorOf(key));
   }
 
   static #accessorOf(key: string): PropertyDescriptor {

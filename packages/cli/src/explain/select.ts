@@ -1,5 +1,5 @@
 import type { Reading } from '@tokenwait/analysis';
-import { legsOf, type RequestRow, retargeted, targetRulesOf, unknownInTargets } from '@tokenwait/core';
+import { changesUnder, legsOf, type RequestRow, targetRulesOf, unknownInTargets } from '@tokenwait/core';
 import type { ReadingSettings } from '../settings/explain-settings.ts';
 import { targetsOf } from '../settings/proxy-settings.ts';
 import { UsageError } from '../settings/table.ts';
@@ -16,10 +16,15 @@ export function select<Read extends Reading & { name: string }>(
   reading: Read,
   settings: ReadingSettings & { cause?: string[] },
 ): Read {
-  const { name, coverage } = reading;
+  const { name, coverage, rows: all } = reading;
   const rules = targetRulesOf(targetsOf(settings));
-  const hasTargets = rules.ttft.length + rules.decode.length > 0;
-  const all = hasTargets ? reading.rows.map((row) => retargeted(row, rules)) : reading.rows;
+  let changed = 0;
+  for (const row of rules.ttft.length + rules.decode.length > 0 ? all : []) {
+    const changes = changesUnder(row, rules);
+    if (!changes) continue;
+    reading.revise(row, changes);
+    changed++;
+  }
   const isKnown = (key: Filter) => (wanted: string) => all.some((row) => valuesOf(row, key).includes(wanted));
   const warn = (text: string): void => console.error(plain(`tokenwait: ${name}: ${text}`));
   for (const key of ['model', 'tenant'] as const) {
@@ -41,7 +46,6 @@ export function select<Read extends Reading & { name: string }>(
       warn(`no request has the ${key} ${JSON.stringify(unknown)}. ${namesIn(all, key)}`);
   }
 
-  const changed = all.filter((row, index) => row !== reading.rows[index]).length;
   const notes = [
     ...coverage.notes,
     ...(changed > 0 ? [`The given targets change the verdicts of ${requests(changed)}.`] : []),

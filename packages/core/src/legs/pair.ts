@@ -15,8 +15,8 @@ const KEYS: Key[] = [(row) => row.prefillId ?? row.responseId, (row) => row.requ
 /** Ids and traces can be used again. A prefill engine keeps the blocks for 30 s, so a leg further off is another's. */
 const MAX_GAP_MS = 30_000;
 
-/** Rows in which each pair of legs is one. A leg whose partner is missing stays as it is. */
-export function joinLegs(rows: RequestRow[]): RequestRow[] {
+/** Rows in which each pair of legs is one. A leg whose partner is missing stays as it is. `pack` may shrink each new row. */
+export function joinLegs(rows: RequestRow[], pack = (row: RequestRow): RequestRow => row): RequestRow[] {
   const unpaired = new Set(rows.filter(({ leg }) => leg === 'prefill' || leg === 'decode'));
   if (unpaired.size === 0) return rows;
   const joined: RequestRow[] = [];
@@ -32,7 +32,7 @@ export function joinLegs(rows: RequestRow[]): RequestRow[] {
         if (!prefill) continue;
         unpaired.delete(prefill);
         unpaired.delete(decode);
-        joined.push(joinedRow(prefill, decode));
+        joined.push(pack(joinedRow(prefill, decode)));
       }
     }
   }
@@ -46,6 +46,10 @@ export function joinLegs(rows: RequestRow[]): RequestRow[] {
 
 /** The rows of single engines: its two legs, or else the row itself. */
 export const legsOf = (row: RequestRow): readonly RequestRow[] => row.legs ?? [row];
+
+/** Those of many rows. Most deployments have no legs, and are spared a copy of the list. */
+export const allLegsOf = (rows: readonly RequestRow[]): readonly RequestRow[] =>
+  rows.some((row) => row.legs) ? rows.flatMap(legsOf) : rows;
 
 const endMs = (row: RequestRow): number => row.startMs + row.duration * 1000;
 

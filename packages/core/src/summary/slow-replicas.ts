@@ -1,6 +1,6 @@
 // Finds the replicas that are slower than their siblings. A sidecar cannot: to it, an engine that has always been slow
 // is at its usual speed.
-import { legsOf } from '../legs/pair.ts';
+import { allLegsOf } from '../legs/pair.ts';
 import { median } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { type Costs, compareCosts, costsOf, MIN_REQUESTS_IN_BUCKET, type Slowdown } from './engine-speed.ts';
@@ -20,7 +20,7 @@ const MAX_SIBLINGS = 32;
 
 /** The slowest first. */
 export function slowReplicasOf(rows: readonly RequestRow[]): SlowReplica[] {
-  const replicas = [...groupBy(rows.flatMap(legsOf), (row) => row.replica)].sort((a, b) => b[1].length - a[1].length);
+  const replicas = [...groupBy(allLegsOf(rows), (row) => row.replica)].sort((a, b) => b[1].length - a[1].length);
   if (replicas.length < 2) return [];
   const costs = replicas.map(([replica, own]) => ({ replica, ...costsOf(own) }));
   const worst = ({ prefill = 0, decode = 0 }: Slowdown): number => Math.max(prefill, decode);

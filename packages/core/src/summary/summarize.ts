@@ -7,9 +7,9 @@ import { type Goodput, goodputOf } from './goodput.ts';
 import { holdersOf, type TopHolder } from './holders.ts';
 import { type OpenRequests, openRequestsOf } from './open.ts';
 import { cacheHitRatioOf, rateOf } from './traffic.ts';
-import { type Breakdown, bandOf, breakdownOf, type Fate, fateOf, tailShareFor, waitsOf } from './waits.ts';
+import { type Breakdown, bandOf, breakdownOf, type Fate, fateOf, tailShareFor, waitAmong } from './waits.ts';
 import {
-  ascending,
+  ascendingSamplesOf,
   groupBy,
   inTimeOrder,
   meanOf,
@@ -18,6 +18,7 @@ import {
   percentilesOfSorted,
   rankOf,
   type Sample,
+  type Samples,
   totalWeight,
   weightOf,
 } from './weighted.ts';
@@ -81,15 +82,15 @@ const MIN_OPEN_RATIO = 1.05;
 
 export function summarize(unordered: readonly RequestRow[]): Summary {
   const rows = inTimeOrder(unordered);
-  const waits = ascending(waitsOf(rows));
+  const waitOf = waitAmong(rows);
+  const waits = ascendingSamplesOf(rows, waitOf);
   const share = tailShareFor(waits.length);
   const slowest = bandOf(waits, 0, share);
   const tail = waits.length > 0 ? { share, ...breakdownOf(slowest) } : undefined;
-  const cause = tail && (waits.every(({ row }) => row.slow === false) ? 'none' : leadingCause(tail));
+  const allQuick = rows.every((row) => row.slow === false || waitOf(row) === undefined);
+  const cause = tail && (allQuick ? 'none' : leadingCause(tail));
   const blockers = blockersOf(rows);
-  const finished = rows.filter((row) => row.outcome === 'ok');
   const itl = percentilesOf(rows, (row) => row.itl);
-  const decodes = [...groupBy(rows, (row) => row.decode?.cause)];
   return {
     requests: Math.round(totalWeight(rows)),
     recorded: rows.length,
@@ -114,13 +115,13 @@ export function summarize(unordered: readonly RequestRow[]): Summary {
     holders: holdersOf(rows).slice(0, MAX_LISTED),
     open: openRequestsOf(rows),
     examples: examplesOf(cause, slowest),
-    endToEnd: percentilesOf(finished, (row) => row.duration),
+    endToEnd: percentilesOf(rows, (row) => (row.outcome === 'ok' ? row.duration : undefined)),
     itl,
     tokensPerSecond: itl.p50 ? 1 / itl.p50 : undefined,
     inputTokens: percentilesOf(rows, (row) => row.inputTokens),
-    outputTokens: percentilesOf(finished, (row) => row.outputTokens),
+    outputTokens: percentilesOf(rows, (row) => (row.outcome === 'ok' ? row.outputTokens : undefined)),
     cacheHitRatio: cacheHitRatioOf(rows),
-    decodeCauses: Object.fromEntries(largest(decodes.map(([name, own]) => [name, Math.round(totalWeight(own))]))),
+    decodeCauses: decodeCausesOf(rows),
   };
 }
 
@@ -134,16 +135,28 @@ export function countsOf(rows: readonly RequestRow[]): Summary['counts'] {
   return counts;
 }
 
-export function ttftOf(waits: readonly Sample[]): Summary['ttft'] {
-  const estimated = Math.round(totalWeight(waits.filter(({ row }) => row.ttftEstimated))) || undefined;
-  const ttft = { ...percentilesOfSorted(waits), estimated };
-  const unanswered = waits.filter(({ row }) => row.ttft === undefined);
-  if (unanswered.length === 0) return { ...ttft, atLeast: [] };
+function decodeCausesOf(rows: readonly RequestRow[]): Summary['decodeCauses'] {
+  const counts = new Map<DecodeCause, number>();
+  for (const { decode, weight = 1 } of rows)
+    if (decode) counts.set(decode.cause, (counts.get(decode.cause) ?? 0) + weight);
+  return Object.fromEntries(largest([...counts].map(([cause, count]) => [cause, Math.round(count)])));
+}
+
+export function ttftOf(waits: Samples): Summary['ttft'] {
+  let [estimated, unanswered] = [0, 0];
+  for (const { row, weight } of waits) {
+    if (row.ttftEstimated) estimated += weight;
+    if (row.ttft === undefined) unanswered += weight;
+  }
+  const ttft = { ...percentilesOfSorted(waits), estimated: Math.round(estimated) || undefined };
+  if (unanswered === 0) return { ...ttft, atLeast: [] };
   // Had their clients stayed, they might have waited for ever.
-  const atWorst = [
-    ...waits.filter(({ row }) => row.ttft !== undefined),
-    { value: Number.POSITIVE_INFINITY, weight: totalWeight(unanswered) },
-  ];
+  const atWorst = {
+    *[Symbol.iterator]() {
+      for (const wait of waits) if (wait.row.ttft !== undefined) yield wait;
+      yield { value: Number.POSITIVE_INFINITY, weight: unanswered };
+    },
+  };
   const ranks = Object.entries({ p50: 0.5, p90: 0.9, p99: 0.99, max: 1 }) as [keyof Percentiles, number][];
   const open = ranks.filter(([name, share]) => (rankOf(atWorst, share) ?? 0) > MIN_OPEN_RATIO * (ttft[name] ?? 0));
   return { ...ttft, atLeast: open.map(([name]) => name) };

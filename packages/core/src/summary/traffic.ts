@@ -1,4 +1,4 @@
-import { median, sum } from '../numbers.ts';
+import { median } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { meanOf, weightOf } from './weighted.ts';
 
@@ -8,10 +8,14 @@ const MIN_PAUSE_IN_MEDIAN_GAPS = 100;
 
 /** Requests a second, of rows in time order. */
 export function rateOf(rows: readonly RequestRow[]): number | undefined {
-  const gaps = rows.slice(1).map((row, index) => row.startMs - (rows[index] as RequestRow).startMs);
+  const rowAt = (index: number): RequestRow => rows[index] as RequestRow;
+  const gaps = new Float64Array(Math.max(0, rows.length - 1)).map(
+    (_, index) => rowAt(index + 1).startMs - rowAt(index).startMs,
+  );
   const longest = Math.max(MIN_PAUSE_MS, MIN_PAUSE_IN_MEDIAN_GAPS * (median(gaps) ?? 0));
-  const activeMs = sum(gaps.filter((gap) => gap <= longest));
-  return activeMs > 0 ? (1000 * sum(rows.slice(1).map(weightOf))) / activeMs : undefined;
+  const activeMs = gaps.reduce((total, gap) => total + (gap <= longest ? gap : 0), 0);
+  const arrivals = gaps.reduce((total, _, index) => total + weightOf(rowAt(index + 1)), 0);
+  return activeMs > 0 ? (1000 * arrivals) / activeMs : undefined;
 }
 
 /** The cached share of all prompt tokens, where the engine counted them. */

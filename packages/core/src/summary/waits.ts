@@ -2,7 +2,7 @@ import { type Cause, PARTS } from '../causes/index.ts';
 import { sum } from '../numbers.ts';
 import { PHASES, type PhaseName } from '../phases.ts';
 import type { RequestRow } from '../row.ts';
-import { percentilesOf, type Sample, samplesOf, totalWeight } from './weighted.ts';
+import { type Measure, percentilesOf, type Sample, type Samples, samplesOf, totalWeight } from './weighted.ts';
 
 export type Part = Cause | 'baseline';
 
@@ -35,18 +35,19 @@ export function fateOf({ outcome, ttft, ttftLowerBound }: RequestRow): Fate {
   return ttftLowerBound === undefined ? 'unmeasured' : 'abandoned';
 }
 
+/** In the rows' order. */
+export const waitsOf = (rows: readonly RequestRow[]): Sample[] => samplesOf(rows, waitAmong(rows));
+
 /**
- * The waits that TTFT percentiles are taken over, in the rows' order. An abandoned or open request counts with the time
+ * The wait that TTFT percentiles are taken over. An abandoned or open request counts with the time
  * that it waited. Refusals and quick errors would pass for quick answers, so an error counts only where it outlasted P99.
  */
-export function waitsOf(rows: readonly RequestRow[]): Sample[] {
+export function waitAmong(rows: readonly RequestRow[]): Measure {
   const anyFailed = rows.some((row) => fateOf(row) === 'failed');
   const waited = (row: RequestRow): number | undefined =>
     fateOf(row) === 'rejected' || fateOf(row) === 'failed' ? undefined : (row.ttft ?? row.ttftLowerBound);
   const p99 = (anyFailed && percentilesOf(rows, waited).p99) || Number.POSITIVE_INFINITY;
-  return samplesOf(rows, (row) =>
-    fateOf(row) === 'failed' && (row.ttftLowerBound ?? 0) > p99 ? row.ttftLowerBound : waited(row),
-  );
+  return (row) => (fateOf(row) === 'failed' && (row.ttftLowerBound ?? 0) > p99 ? row.ttftLowerBound : waited(row));
 }
 
 /** The narrowest tail that holds enough requests, or the slowest tenth of a short run. */
@@ -55,14 +56,14 @@ export function tailShareFor(requests: number): number {
 }
 
 /** The samples between two ranks, counted from the slowest. One that straddles a bound keeps part of its weight. */
-export function bandOf(sorted: readonly Sample[], fromShare: number, toShare: number): Sample[] {
+export function bandOf(sorted: Samples, fromShare: number, toShare: number): Sample[] {
   const total = totalWeight(sorted);
   const [from, to] = [Math.floor(fromShare * total), Math.ceil(toShare * total * (1 - 1e-12))];
   const band: Sample[] = [];
   for (let index = sorted.length - 1, passed = 0; index >= 0 && passed < to; index--) {
-    const sample = sorted[index] as Sample;
+    const sample = sorted.at(index) as Sample;
     const weight = Math.min(to, passed + sample.weight) - Math.max(from, passed);
-    if (weight > 0) band.push({ ...sample, weight });
+    if (weight > 0) band.push({ value: sample.value, weight, row: sample.row });
     passed += sample.weight;
   }
   return band;

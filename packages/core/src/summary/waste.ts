@@ -1,7 +1,7 @@
 // Work that an engine had done before, or that nobody wanted: in tokens, and as a share of the time that it was busy.
 import { MISS_REMEDIES } from '../causes/cache-miss.ts';
 import { MORE_KV_CACHE } from '../causes/cause.ts';
-import { legsOf } from '../legs/pair.ts';
+import { allLegsOf } from '../legs/pair.ts';
 import { formatCount, highest, largest, lowest, sum } from '../numbers.ts';
 import { MISS_REASONS, type MissReason, type RequestRow } from '../row.ts';
 import { percent, plural } from './format.ts';
@@ -62,7 +62,7 @@ const each = <Key extends Kind>(keys: readonly Key[], of: (key: Key) => number):
 /** The waste of `rows`, which may be a selection from `all`. Shares are of the time of the same engines, over the same range. */
 export function wasteOf(rows: readonly RequestRow[], all = rows): Waste {
   const engines = new Map(
-    [...groupBy((rows === all ? all : beside(rows, all)).flatMap(legsOf), engineOf)].map(([name, own]) => [
+    [...groupBy(allLegsOf(rows === all ? all : beside(rows, all)), engineOf)].map(([name, own]) => [
       name,
       engineTimeOf(own),
     ]),
@@ -70,7 +70,7 @@ export function wasteOf(rows: readonly RequestRow[], all = rows): Waste {
   const [tokens, seconds] = [each(KINDS, () => 0), each(KINDS, () => 0)];
   let [abandonedAnswers, abandonedUncounted] = [0, 0];
   let computedTokens: number | undefined;
-  for (const row of rows.flatMap(legsOf)) {
+  for (const row of allLegsOf(rows)) {
     const { recomputed, preempted, inputTokens, cachedTokens } = row;
     const add = (kind: Kind, count: number, time: number): void => {
       tokens[kind] += count * weightOf(row);

@@ -7,6 +7,9 @@ export interface Sample {
   row: RequestRow;
 }
 
+/** An array will do. */
+export type Samples = Iterable<Sample> & Pick<Sample[], 'length' | 'at'>;
+
 /** Absent where there is no sample. */
 export interface Percentiles {
   p50?: number;
@@ -26,7 +29,7 @@ export function inTimeOrder(rows: readonly RequestRow[]): RequestRow[] {
   return rows.toSorted((a, b) => a.startMs - b.startMs || compare(a.traceId, b.traceId) || compare(a.spanId, b.spanId));
 }
 
-export function totalWeight(samples: readonly { weight?: number }[]): number {
+export function totalWeight(samples: Iterable<{ weight?: number }>): number {
   let total = 0;
   for (const { weight = 1 } of samples) total += weight;
   return total;
@@ -45,8 +48,31 @@ export function ascending<Each extends { value: number }>(samples: readonly Each
   return samples.toSorted((a, b) => a.value - b.value);
 }
 
+/** Like `ascending(samplesOf(…))`, in a tenth of the memory: each sample is made only when it is read. */
+export function ascendingSamplesOf(rows: readonly RequestRow[], measure: Measure): Samples {
+  const values = new Float64Array(rows.length).map((_, index) => measure(rows[index] as RequestRow) ?? Number.NaN);
+  const indexes = new Uint32Array(rows.length);
+  let length = 0;
+  for (let index = 0; index < rows.length; index++) if (!Number.isNaN(values[index])) indexes[length++] = index;
+  const order = indexes.subarray(0, length).sort((a, b) => (values[a] as number) - (values[b] as number));
+  const sampleOf = (index: number): Sample => {
+    const row = rows[index] as RequestRow;
+    return { value: values[index] as number, weight: weightOf(row), row };
+  };
+  return {
+    length,
+    at(rank) {
+      const index = order.at(rank);
+      return index === undefined ? undefined : sampleOf(index);
+    },
+    *[Symbol.iterator]() {
+      for (const index of order) yield sampleOf(index);
+    },
+  };
+}
+
 /** By nearest rank, of samples in ascending order. */
-export function rankOf(sorted: readonly Omit<Sample, 'row'>[], share: number): number | undefined {
+export function rankOf(sorted: Iterable<Omit<Sample, 'row'>>, share: number): number | undefined {
   // In floating point, 0.07 * 100 is a little over 7, which would round up to the next rank.
   let left = share * totalWeight(sorted) * (1 - 1e-12);
   for (const { value, weight } of sorted) {
@@ -56,12 +82,12 @@ export function rankOf(sorted: readonly Omit<Sample, 'row'>[], share: number): n
   return undefined;
 }
 
-export function percentilesOfSorted(sorted: readonly Sample[]): Percentiles {
+export function percentilesOfSorted(sorted: Samples): Percentiles {
   return { p50: rankOf(sorted, 0.5), p90: rankOf(sorted, 0.9), p99: rankOf(sorted, 0.99), max: sorted.at(-1)?.value };
 }
 
 export function percentilesOf(rows: readonly RequestRow[], measure: Measure): Percentiles {
-  if (rows.some((row) => weightOf(row) !== 1)) return percentilesOfSorted(ascending(samplesOf(rows, measure)));
+  if (rows.some((row) => weightOf(row) !== 1)) return percentilesOfSorted(ascendingSamplesOf(rows, measure));
   // Bare numbers sort several times as fast.
   const all = new Float64Array(rows.length);
   let count = 0;

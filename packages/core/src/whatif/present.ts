@@ -1,6 +1,6 @@
 // Builds a simulation of the deployment as it is, from its recorded requests, and checks it against them.
 import { parseEngineModel, valueIn } from '../engine/saved-model.ts';
-import { formatCount, highest, sum } from '../numbers.ts';
+import { formatCount, highest } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { ROUTINGS, Router, type Routing } from '../simulator/routing.ts';
 import type { Limits } from '../simulator/scheduler.ts';
@@ -129,7 +129,7 @@ function rowsToSimulate(recorded: readonly RequestRow[], maxWork: number): { row
     return replicaConfig && configs.get(replica) !== replicaConfig;
   });
   const workOfAll = (row: RequestRow): number => weightOf(row) * workOf(row);
-  const size = Math.ceil((maxWork * all.length) / (sum(all.map(workOfAll)) || 1));
+  const size = Math.ceil((maxWork * all.length) / (all.reduce((total, row) => total + workOfAll(row), 0) || 1));
   let work = 0;
   // The part around the slowest can be heavier than the mean.
   const rows = aroundSlowest(all.slice(changed + 1), (row) => row, size).filter((row) => {

@@ -100,7 +100,7 @@ function linkClosedLoop(calls: RecordedCall[], indexes: readonly number[]): void
  * queue that the slowest stood in had formed, if the recording reaches that far back.
  */
 export function aroundSlowest<Item>(items: readonly Item[], rowOf: (item: Item) => RequestRow, size: number): Item[] {
-  const waits = items.map((item) => waitOf(rowOf(item)) ?? 0);
+  const waits = new Float64Array(items.length).map((_, index) => waitOf(rowOf(items[index] as Item)) ?? 0);
   let start = waits.reduce((slowest, wait, index) => (wait > (waits[slowest] as number) ? index : slowest), 0);
   while (start > 0 && rowOf(items[start] as Item).slow) start--;
   start = Math.max(0, Math.min(start - Math.floor(size / 3), items.length - size));
