@@ -16,7 +16,7 @@ import { blockerLines, coverageLines, exampleLines, percentile, section } from '
 import { DIFF_SETTINGS } from './settings/explain-settings.ts';
 import { type Flags, readSettings, UsageError, type Values } from './settings/table.ts';
 
-type Side = Reading & { name: string };
+type Side = Pick<Reading, 'rows' | 'coverage'> & { name: string };
 
 export async function runDiff(texts: string[], flags: Flags): Promise<void> {
   const settings = readSettings(DIFF_SETTINGS, flags, process.env);
