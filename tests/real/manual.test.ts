@@ -63,6 +63,6 @@ test("each of the runbook's commands gives what the runbook says", async () => {
   await tokenwait(report, folder);
   expect(await readFile(join(folder, 'incident.html'), 'utf8')).toContain(slow.traceId);
   for (const whatif of [search, change])
-    expect(await tokenwait(whatif)).toMatch(/No prediction\. Only 4 of 4 requests/);
+    expect(await tokenwait(whatif)).toMatch(/No prediction\. At least 30 requests/);
   expect(untested).toEqual([]);
 });

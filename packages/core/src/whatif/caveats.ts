@@ -30,7 +30,7 @@ export function obstacleIn(rows: readonly RequestRow[]): string | undefined {
   if (rows.some((row) => row.leg || row.legs)) return 'Disaggregated prefill is not simulated.';
   const usable = rows.filter((row) => hasSize(row) && row.ttft).length;
   if (usable < Math.max(MIN_REQUESTS, rows.length / 4))
-    return `Only ${formatCount(usable)} of ${plural(rows.length, 'request')} have a TTFT and token counts. It takes ${MIN_REQUESTS}, and a quarter of all.`;
+    return `At least ${MIN_REQUESTS} requests, and a quarter of all, must have a TTFT and token counts. That holds for ${formatCount(usable)} of ${plural(rows.length, 'request')}.`;
   const engines = [...groupBy(rows, engineOf).values()];
   const models = engines.map((own) => new Set(own.flatMap((row) => row.model ?? []))).filter(({ size }) => size > 0);
   if (models.some((own) => ![...own].some((model) => models[0]?.has(model))))
