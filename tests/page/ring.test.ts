@@ -38,7 +38,8 @@ test('the admin port serves the page under a strict policy, and its rows in page
     "default-src 'none'; script-src HASH; style-src HASH; img-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
   );
   const after = async (text: string): Promise<unknown> => (await fetch(`${url}/api/requests?after=${text}`)).json();
-  expect(await after('soon')).toEqual({ requests: rows.slice(0, 500), next: 500, total: 620, forgotten: 0 });
-  expect(await after('510')).toEqual({ requests: rows.slice(510), next: 620, total: 620, forgotten: 0 });
-  expect(await after('9000')).toEqual({ requests: [], next: 620, total: 620, forgotten: 0 });
+  const place = { total: 620, forgotten: 0, startedMs: expect.any(Number) };
+  expect(await after('soon')).toEqual({ requests: rows.slice(0, 500), next: 500, ...place });
+  expect(await after('510')).toEqual({ requests: rows.slice(510), next: 620, ...place });
+  expect(await after('9000')).toEqual({ requests: [], next: 620, ...place });
 });

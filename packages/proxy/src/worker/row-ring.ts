@@ -10,12 +10,15 @@ const PAGE_ROWS = 500;
 export class RowRing {
   readonly #maxRows: number;
   readonly #maxBytes: number;
+  /** Tells a reader that the numbering has begun again. The page marks a restart there, if it has any earlier row. */
+  readonly #startedMs: number;
   readonly #blocks: Uint8Array[] = [];
   #open: string[] = [];
   #droppedBlocks = 0;
   #bytes = 0;
 
-  constructor({ maxRows = 50_000, maxBytes = 20 * 2 ** 20 } = {}) {
+  constructor({ maxRows = 50_000, maxBytes = 20 * 2 ** 20, startedMs = Date.now() } = {}) {
+    this.#startedMs = startedMs;
     this.#maxRows = maxRows;
     this.#maxBytes = maxBytes;
   }
@@ -47,7 +50,8 @@ export class RowRing {
     const { total, forgotten } = this;
     const from = Math.min(Math.max(after, forgotten), total);
     const next = Math.min(from + PAGE_ROWS, total);
-    return `{"requests":[${this.read(from, next).join(',')}],"next":${next},"total":${total},"forgotten":${forgotten}}`;
+    const place = JSON.stringify({ next, total, forgotten, startedMs: this.#startedMs });
+    return `{"requests":[${this.read(from, next).join(',')}],${place.slice(1)}`;
   }
 
   /** The JSON of each row from `from`, which is at least `forgotten`, up to but not including `to`. */
