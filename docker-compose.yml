@@ -53,6 +53,7 @@ services:
       - ${MODEL:-Qwen/Qwen3-0.6B}
       - --enable-per-request-metrics
       - --enable-prompt-tokens-details
+      - --disable-access-log-for-endpoints=/metrics,/metrics/
       - --otlp-traces-endpoint=http://proxy:8081/v1/traces
     environment:
       HF_TOKEN:

@@ -41,6 +41,8 @@ export async function faultyUpstream(flights: Map<number, Flight>): Promise<Faul
     else if (pages === 'sound') response.end(PAGE);
   };
   const server = await stoppable((request, response) => {
+    if (request.url === '/version') return void response.end('{"version":"0.35.0"}');
+    if (request.url === '/v1/models') return void response.end('{"data":[]}');
     if (request.method === 'GET') return servePage(request.url ?? '', response);
     const flight = flights.get(idOf(String(request.headers.traceparent).slice(3, 35)));
     if (!flight) return void response.destroy();

@@ -183,6 +183,7 @@ describe('what the server offers', () => {
 
   test.each([
     ['--enable-per-request-metrics', usage(1), true],
+    ['without --disable-log-stats', usage(1), true],
     ['--enable-prompt-tokens-details', usage(1).replace('cached_tokens', 'other'), true],
     ['--inject-usage', '', false],
   ])('comes with one hint at %s where that would give more', async (flag, event, injectUsage) => {

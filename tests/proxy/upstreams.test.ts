@@ -90,10 +90,12 @@ describe('an idle connection', () => {
   });
 
   const drop: Answer = ({ request }) => request.socket.resetAndDestroy();
+  const dropLater: Answer = (seen) => elapse(300).then(() => drop(seen));
   const stammer: Answer = ({ request }) => request.socket.end('HTTP/1.1 2');
   test.each([
     ['is sent again on a new one, and that is recorded', [hello, drop, hello], 200, 1],
     ['is sent again only once', [hello, drop, drop], 502, 1],
+    ['is not sent again once it may have begun to run', [hello, dropLater], 502, undefined],
     ['is not sent again after a byte of reply', [hello, stammer], 502, undefined],
   ])('that dies under a request: the request %s', async (_, answers, status, resends) => {
     const { vllm, proxy } = await setUp((seen) => answers[vllm.requests.items.length - 1]?.(seen));

@@ -1,4 +1,5 @@
 import {
+  fewerSlotsWords,
   headroomOf,
   predict,
   SETTING_NAMES,
@@ -29,6 +30,7 @@ export async function runWhatIf(texts: string[], flags: Flags): Promise<void> {
   try {
     const present = simulatePresent(rows, { current, targets: targetRulesOf(targetsOf(settings)) });
     const { model, ...shown } = present;
+    if (model) present.notes.push(...fewerSlotsWords(model.current, set as Settings));
     const onProgress = (tried: number): void => progress.show(() => `Searching: ${tried} changes tried`);
     const answer =
       settings.set.length > 0

@@ -50,6 +50,8 @@ export interface RequestStart extends RequestId {
   startedAt: number;
   sentAt?: number;
   replica?: string;
+  /** Such as `SGLang`, where the server says that it is an engine other than vLLM. */
+  otherEngine?: string;
   /** The data-parallel rank within the replica, where it is known. With `replica`, it identifies the engine. */
   rank?: number;
   /**
@@ -115,6 +117,7 @@ export function recordOf(
     startedAt: known.startedAt,
     sentAt: known.sentAt,
     replica: known.replica,
+    otherEngine: known.otherEngine,
     rank: known.rank,
     leg: known.leg,
     generates: known.generates,

@@ -29,6 +29,10 @@ export interface SchedulerSample {
   engines?: number;
   rank?: number;
   kvCacheTokens?: number;
+  /** The flag of vLLM's that would enlarge the KV cache if it were raised. Absent where the cache has all the memory. */
+  kvCacheLimitedBy?: string;
+  /** Set where the KV cache already has 8 bits a value, or fewer. */
+  kvCacheQuantized?: boolean;
   prefixCaching?: boolean;
   /** Set where the engine runs speculative decoding, so that a step can give a sequence several tokens. */
   speculative?: boolean;
@@ -104,6 +108,8 @@ export function sumOverEngines(samples: readonly SchedulerSample[]): SchedulerSa
     loadedTokensTotal: total('loadedTokensTotal'),
     engines: samples.length,
     kvCacheTokens: lowest(samples.map((sample) => sample.kvCacheTokens)),
+    kvCacheLimitedBy: first.kvCacheLimitedBy,
+    kvCacheQuantized: first.kvCacheQuantized,
     prefixCaching: first.prefixCaching,
     speculative: first.speculative,
     deferred: total('deferred'),

@@ -9,7 +9,14 @@ import {
   trace,
 } from '@opentelemetry/api';
 import { type Replica, untraced } from '@tokenwait/pipeline';
-import { endingOfError, inferenceRoute, type Observation, RANDOM_TRACE_ID, watchWebStream } from '@tokenwait/wire';
+import {
+  endingOfError,
+  inferenceRoute,
+  type Observation,
+  RANDOM_TRACE_ID,
+  type Route,
+  watchWebStream,
+} from '@tokenwait/wire';
 import type { ObserveOptions } from './options.ts';
 
 export interface FetchOptions {
@@ -17,7 +24,7 @@ export interface FetchOptions {
   fetch?: typeof fetch;
   /** By default one of the global provider. Its provider must have the processor. */
   tracer?: Tracer;
-  /** Asks for a stream's usage event, and hides it from a caller that did not ask. On by default. */
+  /** Asks vLLM for a stream's usage event, and hides it from a caller that did not ask. On by default. */
   injectUsage?: boolean;
   /** A request header that names the tenant. Its value goes on the span. */
   tenantHeader?: string;
@@ -32,6 +39,11 @@ interface Host {
 }
 
 type Input = Parameters<typeof fetch>[0];
+
+interface Target {
+  replica: Replica;
+  route: Route;
+}
 
 interface Call {
   observation: Observation;
@@ -49,24 +61,41 @@ export function observedFetch(host: Host, options: FetchOptions): typeof fetch {
   // Taken now, so that the result can replace the global one.
   const inner = options.fetch ?? globalThis.fetch;
   return (input, init) => {
-    let call: Call | undefined;
-    host.guard(() => (call = begin(host, options, input, init ?? {})));
-    return call ? send(host, call, (changed) => inner(input, changed)) : inner(input, init);
+    let target: Target | undefined;
+    let asking: Promise<unknown> | undefined;
+    host.guard(() => {
+      target = inferenceTarget(host, input, init ?? {});
+      const server = target?.replica.server;
+      if (server && options.injectUsage !== false && target?.route.path.endsWith('completions'))
+        asking = untraced(() => server.firstAnswer());
+    });
+    const start = (): Promise<Response> => {
+      let call: Call | undefined;
+      host.guard(() => (call = target && begin(host, options, target, input, init ?? {})));
+      return call ? send(host, call, (changed) => inner(input, changed)) : inner(input, init);
+    };
+    return asking ? asking.then(start) : start();
   };
 }
 
-function begin(host: Host, options: FetchOptions, input: Input, init: RequestInit): Call | undefined {
-  const request = typeof input === 'object' && 'url' in input ? input : undefined;
+function requestOf(input: Input): Request | undefined {
+  return typeof input === 'object' && 'url' in input ? input : undefined;
+}
+
+function inferenceTarget(host: Host, input: Input, init: RequestInit): Target | undefined {
+  const request = requestOf(input);
   const address = request?.url ?? String(input);
   if (!URL.canParse(address)) return undefined;
   const url = new URL(address);
   const target = targetOf(host.replicas, url);
-  // Under a base path that we do not know, the route begins at `/v1/`.
-  const path = target?.path ?? url.pathname.replace(/^.*(?=\/v1\/)/, '');
-  const route = inferenceRoute((init.method ?? request?.method ?? 'GET').toUpperCase(), path);
-  if (route && !target) host.onUnmatched(url.origin);
-  if (!target || !route) return undefined;
+  const route = inferenceRoute((init.method ?? request?.method ?? 'GET').toUpperCase(), target?.path ?? url.pathname);
+  // Any other service may have a path that ends in `/score` or `/generate`.
+  if (!target && (route?.dialect || route?.path.startsWith('/v'))) host.onUnmatched(url.origin);
+  return target && route && { replica: target.replica, route };
+}
 
+function begin(host: Host, options: FetchOptions, { replica, route }: Target, input: Input, init: RequestInit): Call {
+  const request = requestOf(input);
   const headers = new Headers(init.headers ?? request?.headers);
   const tenant = (options.tenantHeader && headers.get(options.tenantHeader)) || undefined;
   const parent = parentOf(headers);
@@ -75,13 +104,13 @@ function begin(host: Host, options: FetchOptions, input: Input, init: RequestIni
   const span = tracer.startSpan(route.operation, { kind: SpanKind.CLIENT, attributes }, parent);
   const requestId = headers.get('x-request-id') ?? undefined;
   const observation = host.observe(span, { path: route.path, tenant, requestId, ownsSpan: true });
-  observation.routed(target.replica);
+  observation.routed(replica);
   host.guard(() => propagate(span, parent, headers));
 
   const call = { observation, init: { ...init, headers }, signal: init.signal ?? request?.signal, edited: false };
   const given = init.body instanceof ArrayBuffer ? new Uint8Array(init.body) : init.body;
   if (typeof given === 'string' || given instanceof Uint8Array) {
-    const { injectUsage = true } = options;
+    const injectUsage = options.injectUsage !== false && replica.server.canUndoEdit === true;
     const body = observation.requestBody(given, { injectUsage, headers: Object.fromEntries(headers) });
     call.edited = body !== given;
     if (call.edited) {

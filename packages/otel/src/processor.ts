@@ -142,6 +142,8 @@ export class TokenwaitSpanProcessor {
     const id = requestIdOf(context, (key) => this.#pipeline.knows(key));
     const route = inferenceRoute('POST', path) ?? OTHER_ROUTE;
     const observation = this.#wire.observe({ route, tenant, requestId, ...id });
+    // An application may edit a body before it says where that goes.
+    observation.server = this.#pipeline.replicas.all.find(({ server }) => server.canUndoEdit === false)?.server;
     this.#spans.add(id, { span, data, ownsSpan, observation });
     return observation;
   }

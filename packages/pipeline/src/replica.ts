@@ -1,14 +1,13 @@
-import type { EngineConfig, GpuSelector } from '@tokenwait/signals';
+import type { EngineConfig, GpuSelector, KnownServer, Transport } from '@tokenwait/signals';
 import { TokenCounter } from './decode/token-counter.ts';
 
-export interface ReplicaOptions {
+export interface ReplicaOptions extends Transport {
   /** By default its host and port. */
   name?: string;
   /** The server's address, with or without `/v1`. */
   url: URL | string;
-  /** For its `/metrics`. */
+  /** For its `/metrics`, `/version` and `/v1/models`. */
   headers?: Record<string, string>;
-  ca?: string;
   scrapeIntervalMs?: number;
   /** `source` is the URL of a GPU exporter, or `nvidia-smi`. `select` is as in `0,1` or `pod=vllm-0`. */
   gpu?: { source: URL | string; select?: GpuSelector | string };
@@ -22,10 +21,16 @@ export class Replica {
   readonly url: URL;
   /** @internal Its place among the processor's replicas. */
   readonly index: number;
+  /** @internal */
+  readonly server: KnownServer;
   /** @internal Its `/metrics` has vLLM's series. */
   isVllm = false;
   /** @internal How many data-parallel ranks the last scrape showed, or 0 if it failed. */
   ranks = 0;
+  /** @internal One that the queue to the worker lost stays counted, which costs only some scrapes. */
+  openRequests = 0;
+  /** @internal Called when a request comes, and none was open. */
+  onFirstRequest = (): void => {};
   /** @internal */
   config: EngineConfig = {};
   /** @internal */
@@ -33,17 +38,21 @@ export class Replica {
   readonly #models = new Set<string>();
   /** The base model's other `--served-model-name`s. */
   readonly #aliases = new Set<string>();
+  readonly #socketPath: string | undefined;
   #fingerprint: string | undefined;
 
   /** @internal */
-  constructor(name: string, url: URL, index: number) {
+  constructor(name: string, url: URL, index: number, server: KnownServer, socketPath?: string) {
     this.name = name;
     this.url = url;
     this.index = index;
+    this.server = server;
+    this.#socketPath = socketPath;
   }
 
   /** @internal */
-  get address(): { host: string; port: number } {
+  get address(): { host: string; port?: number } {
+    if (this.#socketPath) return { host: this.#socketPath };
     const { hostname, port, protocol } = this.url;
     return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || (protocol === 'https:' ? 443 : 80)) };
   }
@@ -61,8 +70,15 @@ export class Replica {
     else if (this.#aliases.size < MAX_MODELS) this.#aliases.add(requested);
   }
 
+  /** @internal Set where the server is an engine with a scheduler and flags of its own. A gateway may have vLLM behind it. */
+  get otherEngine(): string | undefined {
+    const product = this.server.identity?.product;
+    return product === 'SGLang' || product === 'TensorRT-LLM' || product === 'llama.cpp' ? product : undefined;
+  }
+
   /** @internal What vLLM has said of how it was started, as `name=value` pairs. */
   get settings(): string | undefined {
+    if (this.otherEngine) return `server=${this.otherEngine}`;
     const { cacheSettings, adapterSlots } = this.config;
     // Other servers' fingerprints can differ from one reply to the next.
     const fingerprint = /^vllm-\S+$/.test(this.#fingerprint ?? '') && `system_fingerprint=${this.#fingerprint}`;

@@ -1,5 +1,13 @@
 import type { TrackerEvent } from '@tokenwait/core';
-import { parseGpuSelector, type SourceStatus, type Watch, watchGpu, watchScheduler } from '@tokenwait/signals';
+import {
+  KnownServer,
+  parseGpuSelector,
+  type SourceStatus,
+  transportOf,
+  type Watch,
+  watchGpu,
+  watchScheduler,
+} from '@tokenwait/signals';
 import type { Guard } from '@tokenwait/wire';
 import { Replica, type ReplicaOptions } from './replica.ts';
 import { untraced } from './sinks/span-data.ts';
@@ -30,9 +38,9 @@ export class Replicas {
     const url = httpUrl(options.url, "A replica's url");
     url.pathname = url.pathname.replace(/(\/v1)?\/*$/, '');
     const {
-      name = url.host + url.pathname.replace(/\/$/, ''),
+      socketPath,
+      name = socketPath ?? url.host + url.pathname.replace(/\/$/, ''),
       headers,
-      ca,
       scrapeIntervalMs: intervalMs,
       gpu,
     } = options;
@@ -44,29 +52,37 @@ export class Replicas {
     if (this.all.some((each) => each.name === name)) throw new TypeError(`tokenwait: two replicas are named ${name}.`);
     if (this.all.length === MAX_REPLICAS) throw new RangeError(`tokenwait: the limit is ${MAX_REPLICAS} replicas.`);
 
-    const replica = new Replica(name, url, this.all.length);
+    const request = { headers, ...transportOf(options) };
+    const replica = new Replica(name, url, this.all.length, new KnownServer(url, request), socketPath);
+    this.#watches.push(replica.server);
     this.all.push(replica);
     const [now, onStatus] = [this.#now, this.#onStatus];
     const start = (): void => {
       if (this.#stopped) return;
-      this.#watches.push(
-        watchScheduler({
-          ...{ url, headers, ca, intervalMs, now },
-          onStatus: (status) => {
-            if (!status.ok) replica.ranks = 0;
-            onStatus(`${name} scheduler`, status);
-          },
-          onTimeout: () => this.samples.push({ type: 'unresponsive', replica: name, at: now() }),
-          onConfig: (config) => {
-            replica.config = config;
-          },
-          onSample: (sample) => {
-            replica.isVllm = true;
-            replica.ranks = sample.engines ?? 1;
-            this.samples.push({ type: 'scheduler', replica: name, sample });
-          },
-        }),
-      );
+      void replica.server.firstAnswer();
+      const scheduler = watchScheduler({
+        ...{ url, intervalMs, now, ...request },
+        hasOpenRequests: () => replica.openRequests > 0,
+        onStatus: (status) => {
+          if (!status.ok) replica.ranks = 0;
+          if (status.message.includes('nothing listens there')) replica.server.wentAway();
+          else void replica.server.firstAnswer();
+          const { otherEngine } = replica;
+          const message = `this is ${otherEngine}, and only vLLM's /metrics is read.`;
+          onStatus(`${name} scheduler`, otherEngine && !status.ok ? { ok: false, message } : status);
+        },
+        onTimeout: () => this.samples.push({ type: 'unresponsive', replica: name, at: now() }),
+        onConfig: (config) => {
+          replica.config = config;
+        },
+        onSample: (sample) => {
+          replica.isVllm = true;
+          replica.ranks = sample.engines ?? 1;
+          this.samples.push({ type: 'scheduler', replica: name, sample });
+        },
+      });
+      replica.onFirstRequest = () => untraced(() => scheduler.wake?.());
+      this.#watches.push(scheduler);
       if (!source) return;
       this.#watches.push(
         watchGpu({

@@ -1,12 +1,11 @@
 import type { Worker } from 'node:worker_threads';
 import type { TextMapPropagator } from '@opentelemetry/api';
 import type { RequestRow } from '@tokenwait/core';
+import type { Transport } from '@tokenwait/signals';
 
-export interface UpstreamOptions {
+export interface UpstreamOptions extends Transport {
   name: string;
   url: URL;
-  /** PEM certificates to trust instead of the default ones. */
-  ca?: string;
 }
 
 export interface ProxyOptions {

@@ -2,15 +2,28 @@ import http from 'node:http';
 import https from 'node:https';
 import { errorCode, SourceError } from './status.ts';
 
-export interface HttpGetOptions {
+/** How a server is reached, beyond what its URL says. Node's `http`, `tls` and undici all take these names. */
+export interface Transport {
+  /** PEM certificates to trust instead of the default ones. */
+  ca?: string;
+  /** A client certificate and its private key, as PEM, for vLLM's --ssl-cert-reqs. */
+  cert?: string;
+  key?: string;
+  /** The Unix socket of vLLM's --uds, which then takes the place of the URL's host and port. */
+  socketPath?: string;
+}
+
+export function transportOf({ ca, cert, key, socketPath }: Transport): Transport {
+  return { ca, cert, key, socketPath };
+}
+
+export interface HttpGetOptions extends Transport {
   /** Names the server in errors, which never quote the URL or a header: any part of those can be a secret. */
   subject: string;
   maxMebibytes: number;
   /** For the whole exchange, from connecting to the last byte. */
   timeoutMs: number;
   headers?: Record<string, string>;
-  /** PEM certificates to trust instead of the default ones. */
-  ca?: string;
   signal?: AbortSignal;
 }
 
@@ -30,14 +43,14 @@ const httpsAgent = new https.Agent({ keepAlive: true, timeout: IDLE_TIMEOUT_MS }
  * take the headers to another host. It rejects only with a `SourceError`.
  */
 export async function httpGet(url: URL, options: HttpGetOptions): Promise<HttpReply> {
-  const { subject, maxMebibytes, timeoutMs, ca, signal } = options;
+  const { subject, maxMebibytes, timeoutMs, signal } = options;
   const [transport, agent] = url.protocol === 'https:' ? [https, httpsAgent] : [http, httpAgent];
   const headers = { 'user-agent': 'tokenwait', ...options.headers, 'accept-encoding': 'identity' };
   let timer: NodeJS.Timeout | undefined;
   let timedOut = false;
   try {
     const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
-      const request = transport.get(url, { agent, ca, headers, signal }, resolve);
+      const request = transport.get(url, { agent, headers, signal, ...transportOf(options) }, resolve);
       // An unasked-for upgrade closes the request with neither a response nor an error.
       request.on('error', reject).on('close', reject);
       timer = setTimeout(() => {
@@ -68,6 +81,7 @@ export async function httpGet(url: URL, options: HttpGetOptions): Promise<HttpRe
 }
 
 function adviceOn(code: string): string {
-  if (code === 'ECONNREFUSED') return '; nothing listens there';
+  if (code === 'ECONNREFUSED' || code === 'ENOENT') return '; nothing listens there';
+  if (code.includes('_ALERT_')) return '; it refused our TLS handshake, and may want a client certificate';
   return /CERT|SIGNATURE/.test(code) ? '; its TLS certificate could not be verified' : '';
 }

@@ -3,6 +3,8 @@ import { errorCode, SourceError, type SourceStatus } from './status.ts';
 export interface Watch {
   /** Cancels what is in flight. No callback runs afterwards. */
   stop(): void;
+  /** Ends a pause that is long only because the source was idle. */
+  wake?(): void;
 }
 
 export interface Attempt<Sample> {
@@ -17,6 +19,8 @@ interface Poll<Sample> {
   onSample(sample: Sample): void;
   onStatus(status: SourceStatus): void;
   onTimeout?(): void;
+  /** Asked after each attempt. An idle source is read less often. */
+  isIdle?(): boolean;
 }
 
 interface RecentAttempts {
@@ -33,6 +37,8 @@ export const TIMEOUT_MS = 5000;
 const MAX_BACKOFF_MS = 5000;
 /** vLLM renders its page in the process that streams tokens. Pausing 9 times as long keeps us to a tenth of its time. */
 const PAUSE_TO_SCRAPE_RATIO = 9;
+/** So by default an idle source is read every 2 s. */
+const IDLE_INTERVALS = 8;
 
 export function pauseMs({ intervalMs, tookMs, previousTookMs, failures }: RecentAttempts): number {
   // One slow reply is more often a stall than a costly page, and the moments after a stall are worth seeing.
@@ -42,12 +48,13 @@ export function pauseMs({ intervalMs, tookMs, previousTookMs, failures }: Recent
 }
 
 /** Runs one attempt at a time, starting now. Nothing that an attempt or a callback throws gets out. */
-export function poll<Sample>({ intervalMs, attempt, onSample, onStatus, onTimeout }: Poll<Sample>): Watch {
+export function poll<Sample>({ intervalMs, attempt, onSample, onStatus, onTimeout, isIdle }: Poll<Sample>): Watch {
   let stopped = false;
   let inFlight: AbortController | undefined;
   let timer: NodeJS.Timeout | undefined;
   let previousTookMs = 0;
   let failures = 0;
+  let resting = false;
 
   async function notify<T>(callback: (value: T) => void, value: T): Promise<void> {
     try {
@@ -58,6 +65,7 @@ export function poll<Sample>({ intervalMs, attempt, onSample, onStatus, onTimeou
   }
 
   async function run(): Promise<void> {
+    resting = false;
     const controller = new AbortController();
     inFlight = controller;
     timer = setTimeout(() => controller.abort(), TIMEOUT_MS).unref();
@@ -73,7 +81,10 @@ export function poll<Sample>({ intervalMs, attempt, onSample, onStatus, onTimeou
     if (stopped) return;
     // A refused connection costs the server nothing, and its restart should be seen before its first requests end.
     failures = status.ok || status.message.includes('ECONNREFUSED') ? 0 : failures + 1;
-    timer = setTimeout(run, pauseMs({ intervalMs, tookMs, previousTookMs, failures })).unref();
+    const usualMs = pauseMs({ intervalMs, tookMs, previousTookMs, failures });
+    const idleMs = Math.min(IDLE_INTERVALS * intervalMs, MAX_BACKOFF_MS);
+    resting = status.ok && idleMs > usualMs && isIdle?.() === true;
+    timer = setTimeout(run, resting ? idleMs : usualMs).unref();
     previousTookMs = tookMs;
   }
 
@@ -83,6 +94,12 @@ export function poll<Sample>({ intervalMs, attempt, onSample, onStatus, onTimeou
       stopped = true;
       clearTimeout(timer);
       inFlight?.abort();
+    },
+    wake() {
+      if (!resting || stopped) return;
+      resting = false;
+      clearTimeout(timer);
+      timer = setTimeout(run, 0).unref();
     },
   };
 }

@@ -1,5 +1,6 @@
 import { groupBy } from '@tokenwait/core';
 import { parseNumber } from './numbers.ts';
+import { SourceError } from './status.ts';
 
 /** Names are in lower case, since exporters have changed theirs between releases. Empty labels are left out. */
 export type Labels = ReadonlyMap<string, string>;
@@ -13,6 +14,9 @@ export interface Row {
 
 /** Bounds the work on one row. Pod labels and vLLM's cache settings make the longest, of a few thousand. */
 const MAX_LINE_CHARS = 16_384;
+/** Bound the work on one page, which in the library holds up the application. 256 engines come to about half of each. */
+const MAX_ROWS = 12_000;
+const MAX_PICKED_CHARS = 2 * 2 ** 20;
 const LABEL = /\s*([a-z_]\w*)\s*=\s*"((?:[^"\\]|\\.)*)"\s*,?/isy;
 // A timestamp or an OpenMetrics exemplar may follow the value.
 const VALUE = /^\s*(\S+)(?:\s+[\d.e+-]+)?\s*(?:#.*)?$/is;
@@ -24,12 +28,17 @@ const VALUE = /^\s*(\S+)(?:\s+[\d.e+-]+)?\s*(?:#.*)?$/is;
 export function rowPicker(prefix: string, names: readonly string[]): (page: string) => Row[] {
   const wanted = new RegExp(`^[ \\t\\uFEFF]*${prefix}(${names.join('|')})([{ \\t][^\\r\\n]*)`, 'gim');
   return (page) => {
-    const rows: Row[] = [];
+    const lines: [name: string, rest: string][] = [];
+    let chars = 0;
     for (const [, name = '', rest = ''] of page.matchAll(wanted)) {
-      const row = rest.length <= MAX_LINE_CHARS ? parseRow(name.toLowerCase(), rest.trimStart()) : undefined;
-      if (row) rows.push(row);
+      if (rest.length > MAX_LINE_CHARS) continue;
+      chars += rest.length;
+      if (lines.push([name, rest]) > MAX_ROWS || chars > MAX_PICKED_CHARS)
+        throw new SourceError(
+          `The page has over ${MAX_ROWS} rows or 2 MiB of the series that we read, so it is not one server's.`,
+        );
     }
-    return rows;
+    return lines.flatMap(([name, rest]) => parseRow(name.toLowerCase(), rest.trimStart()) ?? []);
   };
 }
 

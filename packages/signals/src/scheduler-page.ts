@@ -19,6 +19,8 @@ const RANK_COUNTERS = {
   finishedPromptTokensTotal: 'request_prompt_tokens_sum',
 };
 const CACHE_CONFIG = 'cache_config_info';
+/** A cache that is sized from an estimate must leave the rest for what the estimate misses. */
+const MAX_SAFE_MEMORY_SHARE = 0.95;
 const WAITING_BY_REASON = 'num_requests_waiting_by_reason';
 const SLEEP_STATE = 'engine_sleep_state';
 /** vLLM has these three series only with speculative decoding. */
@@ -79,6 +81,8 @@ export function readSchedulerPage(text: string): SchedulerValues[] {
   const shared = {
     engines: engines.length,
     kvCacheTokens: lowest(configs.map((config) => kvCacheTokens(config, engines.length))),
+    kvCacheLimitedBy: configs[0] && kvCacheLimitOf(configs[0]),
+    kvCacheQuantized: /fp[48]|int[48]|quant/.test(configs[0]?.get('cache_dtype') ?? '') || undefined,
     prefixCaching: parseBoolean(configs[0]?.get('enable_prefix_caching')),
     speculative: rows.some((row) => row.name === DRAFTS) || undefined,
   };
@@ -101,6 +105,16 @@ function kvCacheTokens(config: Labels, engines: number): number | undefined {
   if (size('mamba_page_size_padded') > 0) return undefined;
   // With data parallelism, every engine's row carries the blocks of all engines together.
   return Math.floor(size('num_gpu_blocks') / engines) * size('block_size') || undefined;
+}
+
+/** See `resolved_gpu_memory_utilization` in vllm/config/cache.py. Each of the first two flags overrides those after it. */
+function kvCacheLimitOf(config: Labels): string | undefined {
+  if (parseNumber(config.get('num_gpu_blocks_override'))) return '--num-gpu-blocks-override';
+  if (parseNumber(config.get('kv_cache_memory_bytes'))) return '--kv-cache-memory-bytes';
+  const isExtensible = parseBoolean(config.get('enable_extensible_kv_cache'));
+  // Unset, it is 1.0 for an extensible cache, and 0.92 for any other.
+  const share = parseNumber(config.get('gpu_memory_utilization')) ?? (isExtensible === false ? 0.92 : 1);
+  return share < (isExtensible ? 1 : MAX_SAFE_MEMORY_SHARE) ? '--gpu-memory-utilization' : undefined;
 }
 
 function parseBoolean(text: string | undefined): boolean | undefined {

@@ -106,6 +106,8 @@ describe('the scheduler', () => {
     ['HTTP 401; check the credentials', (_, response) => response.writeHead(401).end('secret')],
     ['redirects are not followed', (_, response) => response.writeHead(302, { location: '/secret' }).end()],
     ['larger than 8 MiB', (_, response) => response.end(PAGE.padEnd(9 * 2 ** 20))],
+    ["llama.cpp's series", (_, response) => response.end('llamacpp:requests_processing 1')],
+    ['over 12000 rows', (_, response) => response.end('vllm:num_requests_running{engine="0"} 1\n'.repeat(180_000))],
     ['ECONNRESET', (_, response) => response.write(PAGE, () => response.destroy())],
     ['could not be read', (_, response) => response.writeHead(101, { connection: 'upgrade', upgrade: 'x' }).end()],
   ])('gives no sample and no secret, but says %j', async (message, handler) => {
@@ -125,6 +127,23 @@ describe('the scheduler', () => {
     await once(server, 'request');
     vi.advanceTimersByTime(5000);
     expect(await next()).toEqual({ ok: false, message: "vLLM's /metrics did not answer within 5 s." });
+  });
+
+  test.each([
+    ['an idle engine is read less often, until a request comes', 0, false, true],
+    ['a busy engine is not', 3, false, false],
+    ['nor is one that has a request of ours', 0, true, false],
+  ])('%s', async (_, running, open, rests) => {
+    const page = `vllm:num_requests_running ${running}\nvllm:num_requests_waiting 0`;
+    const { url } = await serve((_, response) => response.end(page));
+    const pauses = vi.spyOn(globalThis, 'setTimeout');
+    onTestFinished(() => pauses.mockRestore());
+    const { next, clock, watch } = start(watchScheduler, { url, intervalMs: 500, hasOpenRequests: () => open });
+    clock.seconds = 10;
+    await next();
+    expect(pauses.mock.lastCall[1] === 4000).toBe(rests);
+    watch.wake();
+    expect(pauses.mock.lastCall[1] === 0).toBe(rests);
   });
 
   test('hangs up on stop()', async () => {

@@ -6,7 +6,7 @@ import type { LagWatch } from './lag-watch.ts';
 import type { Ending, RequestStarted, WireMessage } from './messages.ts';
 import { isEventStream } from './sse-framer.ts';
 import { watchNodeStream, watchWebStream } from './streams.ts';
-import { UsageHider } from './usage-hider.ts';
+import { beginsAsVllm, UsageHider } from './usage-hider.ts';
 
 /** What an observation needs of its wire. */
 export interface Outlet {
@@ -14,6 +14,12 @@ export interface Outlet {
   now(): number;
   guard: Guard;
   lag: LagWatch;
+}
+
+/** @internal What is known of whether a server's answer to the edit can be undone, and what its replies add to that. */
+export interface EditedServer {
+  readonly canUndoEdit: boolean | undefined;
+  showed(canUndoEdit: boolean): void;
 }
 
 export interface BodyOptions {
@@ -39,6 +45,10 @@ const NOTHING = Buffer.alloc(0);
  * hide it again, and hands all else on unread. No method throws, and only the first `end` counts.
  */
 export class Observation {
+  /** @internal Where the request goes. */
+  server: EditedServer | undefined;
+  /** @internal Whether the body that was sent is the edited one. */
+  askedForUsage = false;
   readonly #outlet: Outlet;
   readonly #id: number;
   readonly #startedAt: number;
@@ -46,7 +56,7 @@ export class Observation {
   readonly #canAskForUsage: boolean;
   /** Whether the pipeline has a use for the reply's bytes. */
   #wantsReply: boolean;
-  #askedForUsage = false;
+  #identifiesServer = false;
   #hider: UsageHider | undefined;
   #stalled = false;
   #ended = false;
@@ -94,7 +104,8 @@ export class Observation {
   requestEnd(body: JsonBody, options: BodyOptions): Buffer[] | undefined {
     let edited: Buffer[] | undefined;
     this.#send((id, at) => {
-      if (this.#canAskForUsage && options.injectUsage && !hasDigest(options.headers)) edited = askForUsage(body);
+      const mayEdit = this.#canAskForUsage && options.injectUsage && this.server?.canUndoEdit !== false;
+      if (mayEdit && !hasDigest(options.headers)) edited = askForUsage(body);
       const rank = String(options.headers?.['x-data-parallel-rank']);
       const priority = String(options.headers?.['x-vllm-priority']);
       return {
@@ -105,7 +116,7 @@ export class Observation {
         priority: /^[+-]?\d{1,15}$/.test(priority) ? Number(priority) : undefined,
       };
     });
-    this.#askedForUsage = edited !== undefined;
+    this.askedForUsage = edited !== undefined;
     return edited;
   }
 
@@ -114,7 +125,14 @@ export class Observation {
    * `X-data-parallel-rank` header that is added only now.
    */
   routed(replica: { name: string }, rank?: number): void {
+    this.server = (replica as { server?: EditedServer } | undefined)?.server;
     this.#send((id, at) => ({ type: 'routed', id, at, replica: replica.name, rank }));
+  }
+
+  /** @internal For the proxy, which chooses between the two bodies only once it has chosen the server. */
+  attempted(server: EditedServer, edited: boolean): void {
+    this.server = server;
+    this.askedForUsage = edited;
   }
 
   /** The request is being written. Call it again for each new attempt. */
@@ -126,7 +144,9 @@ export class Observation {
     this.#outlet.guard.run(() => {
       const { status, compressed } = head;
       const streamed = isEventStream(head.contentType);
-      if (this.#askedForUsage && streamed && !compressed) this.#hider = new UsageHider();
+      const { server } = this;
+      if (this.askedForUsage && streamed && !compressed) this.#hider = new UsageHider(() => server?.showed(false));
+      this.#identifiesServer = streamed && server !== undefined && server.canUndoEdit === undefined;
       this.#send((id, at) => ({ type: 'response_head', id, at, status, streamed }));
       if (compressed && status < 300) this.#giveUpOnReply();
     });
@@ -156,6 +176,7 @@ export class Observation {
         const at = this.#outlet.now();
         this.#outlet.send({ type: 'response_data', id: this.#id, at, bytes, lateBy: this.#outlet.lag.lateBy(at) });
       }
+      if (this.#identifiesServer) this.#identifyServer(bytes);
       return this.#hider ? this.#hider.push(bytes) : chunk;
     } catch (error) {
       this.#outlet.guard.caught(error);
@@ -192,6 +213,11 @@ export class Observation {
   #handOver(body: JsonBody, options: BodyOptions): Buffer[] | undefined {
     this.#send((id, at) => ({ type: 'request_body', id, at, body }));
     return this.requestEnd(body, options);
+  }
+
+  #identifyServer(firstRead: Buffer): void {
+    this.#identifiesServer = false;
+    if (beginsAsVllm(firstRead)) this.server?.showed(true);
   }
 
   #giveUpOnReply(): void {

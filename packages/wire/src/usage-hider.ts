@@ -13,6 +13,12 @@ export class UsageHider {
   #held: Buffer[] = [];
   #passing = false;
   #hiding: boolean | undefined;
+  readonly #onOtherShape: () => void;
+
+  /** `onOtherShape` hears of a usage event that is not one to take out, as where a gateway rewrites the stream. */
+  constructor(onOtherShape: () => void = () => {}) {
+    this.#onOtherShape = onOtherShape;
+  }
 
   /** Returns the bytes to pass on now. */
   push(chunk: Buffer): Buffer {
@@ -49,6 +55,20 @@ export class UsageHider {
     const hasUsage = asObject(event.usage) !== undefined;
     // Usage on the first chunk means `--enable-force-include-usage`: the client gets the event without us too.
     this.#hiding ??= !(hasUsage && isFilled(event.choices));
-    return hasUsage && Array.isArray(event.choices) && event.choices.length === 0 && !HAS_CHOICE.test(frame.toString());
+    if (!hasUsage) return false;
+    const hides = Array.isArray(event.choices) && event.choices.length === 0 && !HAS_CHOICE.test(frame.toString());
+    // llama.cpp moves its `timings` to the usage event.
+    if (!hides || 'timings' in event) this.#onOtherShape();
+    return hides;
   }
+}
+
+/**
+ * Whether a stream begins as only vLLM's do, from 0.10.2 on: with `prompt_token_ids`, on a chat event or beside a
+ * completion's `stop_reason`. SGLang has that key on its choices, but no `stop_reason`.
+ */
+export function beginsAsVllm(firstRead: Buffer): boolean {
+  const event = asObject(parseJson(dataOf(firstRead.subarray(0, firstRead.indexOf('\n\n') + 1)))) ?? {};
+  const choice = asObject(Array.isArray(event.choices) ? event.choices[0] : undefined) ?? {};
+  return 'prompt_token_ids' in event || ('prompt_token_ids' in choice && 'stop_reason' in choice);
 }

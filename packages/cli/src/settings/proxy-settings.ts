@@ -63,7 +63,7 @@ export const PROXY_SETTINGS = {
     takes: 'URL',
     parse: value.upstreamUrl,
     separator: LIST,
-    doc: 'The vLLM server. Required. Up to 32 are taken in turn.',
+    doc: 'The vLLM server, or `unix:PATH` for its `--uds`. Required. Up to 32 are taken in turn.',
   },
   replica: {
     takes: 'NAME',
@@ -72,6 +72,8 @@ export const PROXY_SETTINGS = {
     doc: "A name for each upstream, in order. By default its host and port, with this machine's name for loopback.",
   },
   upstreamCa: { takes: 'FILE', parse: value.path, doc: 'PEM certificates to trust for HTTPS upstreams.' },
+  upstreamCert: { takes: 'FILE', parse: value.path, doc: "A PEM client certificate, for vLLM's `--ssl-cert-reqs`." },
+  upstreamKey: { takes: 'FILE', parse: value.path, doc: 'Its private key, unless that is in the same file.' },
   gpuMetrics: {
     takes: 'SOURCE',
     parse: value.gpuSource,

@@ -16,7 +16,7 @@ test('only a setting that says where and what to forward, or who may connect, ca
     }
   });
   expect(fatal.join(' ')).toBe(
-    'upstream upstreamCa host port allowRoute adminHost adminPort adminToken ' +
+    'upstream upstreamCa upstreamCert upstreamKey host port allowRoute adminHost adminPort adminToken ' +
       'uploadTimeout connectTimeout headersTimeout idleTimeout drainTimeout maxBodySize maxHeldBodies',
   );
 });

@@ -7,7 +7,7 @@ import { type Environment, type Flags, flagOf, readSettings } from './table.ts';
 
 /** These say where and what to forward, and who may connect. Every other setting is telemetry, and cannot stop the start. */
 const ESSENTIAL =
-  /^(upstream|upstreamCa|host|port|allowRoute|admin(Host|Port|Token)|\w+Timeout|maxBodySize|maxHeldBodies)$/;
+  /^(upstream(Ca|Cert|Key)?|host|port|allowRoute|admin(Host|Port|Token)|\w+Timeout|maxBodySize|maxHeldBodies)$/;
 
 export interface ProxySetup {
   settings: ProxySettings;

@@ -1,6 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
+import { createSecureContext } from 'node:tls';
 import type { ReplicaOptions } from '@tokenwait/pipeline';
+import type { Transport } from '@tokenwait/signals';
 import { fileProblem } from '../file-problem.ts';
 import type { ProxySettings } from './proxy-settings.ts';
 import { UsageError } from './table.ts';
@@ -23,15 +25,18 @@ export function leadsTo(url: URL, host: string, port: number): boolean {
 export function replicasOf(settings: ProxySettings): (ReplicaOptions & { name: string; url: URL })[] {
   const problems = problemsOf(settings);
   if (problems.length > 0) throw new UsageError(...problems);
-  const ca = settings.upstreamCa === undefined ? undefined : readCertificates(settings.upstreamCa);
-  const replicas = settings.upstream.map((url, index) => {
+  const tls = tlsOf(settings);
+  const replicas = settings.upstream.map((given, index) => {
+    const socketPath = given.protocol === 'unix:' ? decodeURIComponent(given.pathname) : undefined;
+    const url = socketPath ? new URL('http://localhost') : given;
     const source = settings.gpuMetrics[index] ?? 'none';
     // Every sidecar's upstream is localhost, which would give a whole fleet one name.
     const host = isLoopback(url) ? url.host.replace(url.hostname, hostname()) : url.host;
     return {
-      name: settings.replica[index] ?? host + url.pathname.replace(/\/$/, ''),
+      name: settings.replica[index] ?? host + (socketPath ?? url.pathname.replace(/\/$/, '')),
       url,
-      ca,
+      socketPath,
+      ...tls,
       scrapeIntervalMs: settings.scrapeInterval,
       gpu: source === 'none' ? undefined : { source, select: settings.gpus[index] },
     };
@@ -57,14 +62,29 @@ function problemsOf(settings: ProxySettings): string[] {
   return problems;
 }
 
-function readCertificates(path: string): string {
+function tlsOf({ upstreamCa, upstreamCert, upstreamKey }: ProxySettings): Transport {
+  const ca = upstreamCa === undefined ? undefined : readPem('--upstream-ca', upstreamCa, 'certificate');
+  if (upstreamCert === undefined) {
+    if (upstreamKey !== undefined) throw new UsageError('--upstream-key needs its certificate, in --upstream-cert.');
+    return { ca };
+  }
+  const cert = readPem('--upstream-cert', upstreamCert, 'certificate');
+  const key = readPem('--upstream-key', upstreamKey ?? upstreamCert, 'private key');
+  try {
+    createSecureContext({ cert, key });
+  } catch {
+    throw new UsageError('--upstream-key is not the key of --upstream-cert, or is damaged, or has a passphrase.');
+  }
+  return { ca, cert, key };
+}
+
+function readPem(flag: string, path: string, holds: 'certificate' | 'private key'): string {
   let pem: string;
   try {
     pem = readFileSync(path, 'utf8');
   } catch (error) {
-    throw new UsageError(`--upstream-ca: ${fileProblem(path, error)}`);
+    throw new UsageError(`${flag}: ${fileProblem(path, error)}`);
   }
-  if (!pem.includes('-----BEGIN CERTIFICATE-----'))
-    throw new UsageError(`--upstream-ca: ${path} holds no PEM certificate.`);
+  if (!pem.includes(`${holds.toUpperCase()}-----`)) throw new UsageError(`${flag}: ${path} holds no PEM ${holds}.`);
   return pem.replace(/^\uFEFF/, '');
 }

@@ -1,3 +1,5 @@
+import { pathToFileURL } from 'node:url';
+
 // Each parser takes a value as people type it, or throws an Error that says what would work.
 
 export type Parse<Value> = (text: string) => Value;
@@ -79,6 +81,9 @@ export function httpUrl(text: string, example: string): URL {
 }
 
 export const upstreamUrl: Parse<URL> = (text) => {
+  const socketPath = /^(?:unix:)?\/*(\/.+)$/i.exec(text)?.[1];
+  if (socketPath) return new URL(pathToFileURL(socketPath).href.replace('file://', 'unix:'));
+  if (/^unix:\D/i.test(text)) throw new Error("must have the socket's whole path, as in unix:/run/vllm.sock.");
   const url = httpUrl(text, 'http://localhost:8000');
   if (url.search || url.hash) throw new Error('must not have a query. Try the bare address of the server.');
   url.pathname = url.pathname

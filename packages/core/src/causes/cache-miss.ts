@@ -1,13 +1,13 @@
 import { formatCount } from '../numbers.ts';
 import type { RequestRecord } from '../record.ts';
-import { type CacheMiss, defineCause, MORE_KV_CACHE } from './cause.ts';
+import { type CacheMiss, defineCause, moreKvCache } from './cause.ts';
 
 /** Less than this is a partial block, or a phrase that prompts happen to share. */
 const MIN_MISSED_TOKENS = 128;
 
 export const MISS_REMEDIES = {
   changed: 'Move what changes, such as a time or an id, to the end of the prompt.',
-  evicted: MORE_KV_CACHE,
+  evicted: moreKvCache(),
   restarted:
     'It passes as the prefix cache fills again. Find why vLLM restarted, and send a new replica its shared prompts before its traffic.',
   other_replica: 'Route requests that share a prefix to the same replica, by session or by prefix.',
@@ -26,7 +26,10 @@ export const cacheMiss = defineCause({
     evidence: ({ miss }, part) =>
       `Computing about ${formatCount(miss?.tokens ?? 0)} tokens again took ${part}: ${why(miss)}.`,
     remedy: 'Check that --enable-prefix-caching is on, and send requests that share a prefix to the same engine.',
-    remedyFor: ({ miss }) => miss?.reason && MISS_REMEDIES[miss.otherRank ? 'other_rank' : miss.reason],
+    remedyFor: ({ miss, evidence }) => {
+      const reason = miss?.reason && miss.otherRank ? 'other_rank' : miss?.reason;
+      return reason === 'evicted' ? moreKvCache(evidence) : reason && MISS_REMEDIES[reason];
+    },
   },
 });
 

@@ -210,5 +210,12 @@ export function otherPrefills({ evidence }: WaitFacts | DecodeFacts): Finding<St
 export const MORE_CPU_LORAS =
   'Raise --max-cpu-loras, so that host memory holds every adapter in use, or keep the adapters on a faster disk.';
 
-export const MORE_KV_CACHE =
-  'Give the KV cache more room with --gpu-memory-utilization or --kv-cache-dtype fp8, or add a replica.';
+/**
+ * Names only the flags that vLLM's `cache_config_info` shows to have room. By default the cache takes all of the free
+ * memory, so any --gpu-memory-utilization would shrink it.
+ */
+export function moreKvCache(evidence?: Evidence): string {
+  const { kvCacheLimitedBy, kvCacheQuantized } = evidence?.scheduler.at(-1) ?? {};
+  const ways = [kvCacheLimitedBy && `a higher ${kvCacheLimitedBy}`, !kvCacheQuantized && '--kv-cache-dtype fp8'];
+  return `Give the KV cache more room with ${ways.filter(Boolean).join(' or ') || 'more GPUs'}, or add a replica.`;
+}

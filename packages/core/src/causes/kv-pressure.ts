@@ -1,6 +1,6 @@
 import { ESTIMATED_SIZE_TOLERANCE } from '../engine/prefill-cost.ts';
 import { formatCount } from '../numbers.ts';
-import { defineCause, type Hold, heldBy, MORE_KV_CACHE, occupancyClause } from './cause.ts';
+import { defineCause, type Hold, heldBy, moreKvCache, occupancyClause } from './cause.ts';
 
 /** Where the cache's size is unknown, as for hybrid models: above this, the running requests take the rest as they grow. */
 export const NEARLY_FULL_USAGE = 0.95;
@@ -35,6 +35,7 @@ export const kvPressure = defineCause({
         return `${held}. It ran up to ${queue.evidence.learned.mostRunning}, and no fixed number, which points to the KV cache, though vLLM's spans do not show the KV cache's use.`;
       return `${held}${queue.neededTokens ? `, and the next prompt needed about ${formatCount(queue.neededTokens)} tokens` : ''}.`;
     },
-    remedy: MORE_KV_CACHE,
+    remedy: moreKvCache(),
+    remedyFor: ({ evidence }) => moreKvCache(evidence),
   },
 });

@@ -1,4 +1,6 @@
-import { ALL, defineCause, MORE_KV_CACHE } from './cause.ts';
+import { ALL, defineCause, moreKvCache } from './cause.ts';
+
+const FEWER_SLOTS = 'A lower --max-num-seqs also prevents preemption, but lengthens the queue.';
 
 export const preempted = defineCause({
   name: 'preempted',
@@ -15,6 +17,7 @@ export const preempted = defineCause({
       outrun
         ? `: it lost about ${part} to the requests beside it, while the queue was held as by a full KV cache.`
         : `: it got none for ${part}, while the engine served others and counted preemptions.`,
-    remedy: `${MORE_KV_CACHE} A lower --max-num-seqs also prevents preemption, but lengthens the queue.`,
+    remedy: `${moreKvCache()} ${FEWER_SLOTS}`,
+    remedyFor: ({ evidence }) => `${moreKvCache(evidence)} ${FEWER_SLOTS}`,
   },
 });

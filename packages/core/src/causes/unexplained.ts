@@ -2,7 +2,7 @@ import { formatSeconds } from '../numbers.ts';
 import { ALL, defineCause, SKIPPED, type WaitFacts } from './cause.ts';
 
 const remedy =
-  "Run one proxy for each engine with all of its traffic, and start vLLM with --enable-per-request-metrics; then read vLLM's log for this moment.";
+  "Run one proxy for each engine with all of its traffic, and start vLLM with --enable-per-request-metrics and without --disable-log-stats; then read vLLM's log for this moment.";
 
 function ruleOf({ record, evidence, holds, segments }: WaitFacts): string {
   if (record.leg === 'both' && segments.apiServer > segments.notAdmitted + segments.unobserved) return 'prefill_leg';

@@ -1,6 +1,6 @@
 // Work that an engine had done before, or that nobody wanted: in tokens, and as a share of the time that it was busy.
 import { MISS_REMEDIES } from '../causes/cache-miss.ts';
-import { MORE_KV_CACHE } from '../causes/cause.ts';
+import { moreKvCache } from '../causes/cause.ts';
 import { allLegsOf } from '../legs/pair.ts';
 import { formatCount, highest, largest, lowest, sum } from '../numbers.ts';
 import { MISS_REASONS, type MissReason, type RequestRow } from '../row.ts';
@@ -52,7 +52,7 @@ const MIN_SAMPLED_COVERAGE = 0.9;
 const MIN_SHARE_FOR_REMEDY = 0.1;
 const REMEDIES: Partial<Record<Kind, string>> = {
   ...MISS_REMEDIES,
-  preempted: MORE_KV_CACHE,
+  preempted: moreKvCache(),
   abandoned: 'Find why clients leave, such as a timeout that is shorter than the answer, or lower their max_tokens.',
 };
 

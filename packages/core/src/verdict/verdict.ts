@@ -102,10 +102,16 @@ export function waitVerdict(
     rule,
     confidence: cause.name === 'unexplained' ? 0 : confidence,
     evidence: cause.evidence(facts, `${formatSeconds(seconds[cause.name])} of its ${formatSeconds(wait)} wait`, rule),
-    remedy: cause.remedyFor?.(facts) ?? cause.remedy,
+    remedy: forEngineOf(record, cause.remedyFor?.(facts) ?? cause.remedy),
     blocker: facts.blocker,
     culprit: slow ? culprit : undefined,
   });
+}
+
+function forEngineOf({ otherEngine }: RequestRecord, remedy: string): string {
+  return otherEngine && /--|vLLM/.test(remedy)
+    ? `This server is ${otherEngine}, so look for its own match to what helps on vLLM: ${remedy}`
+    : remedy;
 }
 
 /** Why decoding took its time. Only a decode that missed its target asks for the evidence. */
@@ -133,7 +139,7 @@ export function decodeVerdict(
     cause: cause.name,
     rule,
     evidence: speed + cause.evidence(facts, `${formatSeconds(seconds)} of ${formatSeconds(duration)}`, rule),
-    remedy: cause.remedyFor?.(facts) ?? cause.remedy,
+    remedy: forEngineOf(record, cause.remedyFor?.(facts) ?? cause.remedy),
     blocker: facts.blocker,
   };
 }

@@ -28,6 +28,8 @@ const UNMODELLED: Record<string, string> = {
 /** Why these requests cannot be simulated at all. */
 export function obstacleIn(rows: readonly RequestRow[]): string | undefined {
   if (rows.some((row) => row.leg || row.legs)) return 'Disaggregated prefill is not simulated.';
+  const server = valueIn(rows.findLast((row) => row.replicaConfig)?.replicaConfig, 'server');
+  if (server) return `The server is ${server}, and only vLLM's scheduler is simulated.`;
   const usable = rows.filter((row) => hasSize(row) && row.ttft).length;
   if (usable < Math.max(MIN_REQUESTS, rows.length / 4))
     return `At least ${MIN_REQUESTS} requests, and a quarter of all, must have a TTFT and token counts. That holds for ${formatCount(usable)} of ${plural(rows.length, 'request')}.`;

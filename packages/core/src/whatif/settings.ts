@@ -109,8 +109,9 @@ export function refusalOf(settings: Settings, leastKvTokens: number): string | u
       ? `vLLM would not start: ${name} (${settings[name]}) must not be over ${bound} (${settings[bound]}).`
       : undefined;
   const tooSmall = `The longest request needs a KV cache of ${formatCount(leastKvTokens)} tokens, and vLLM would not start with less.`;
+  const tooManySlots = exceeds('max-num-seqs', 'max-num-batched-tokens');
   return (
-    exceeds('max-num-seqs', 'max-num-batched-tokens') ??
+    (tooManySlots && `${tooManySlots} Where max-num-seqs is unset, vLLM silently cuts it to match, so set both.`) ??
     exceeds('long-prefill-token-threshold', 'max-model-len') ??
     exceeds('max-model-len', 'kv-cache-tokens') ??
     (Number(settings['kv-cache-tokens']) < leastKvTokens ? tooSmall : undefined)

@@ -8,6 +8,8 @@ import { changeWords, type Settings } from './settings.ts';
 
 /** A group pays if its median TTFT or ITL rises by more than this factor. Less is within the error of a prediction. */
 const MIN_PAYING_FACTOR = 1.1;
+/** vLLM's default --max-num-seqs on large GPUs. See `get_batch_defaults` in vllm/engine/arg_utils.py. */
+const MOST_DEFAULT_SLOTS = 1024;
 
 export function costWords(current: Settings, set: Settings, groups: readonly GroupChange[], missing: string[]): string {
   const added = (set.replicas ?? 0) - (current.replicas ?? 1);
@@ -35,10 +37,19 @@ export function costWords(current: Settings, set: Settings, groups: readonly Gro
     (set.routing || set['tenant-concurrency']) && 'Set it in the gateway or router.',
     payer && payer.factor > MIN_PAYING_FACTOR ? payer.text : 'No group of requests gets slower by a tenth.',
     (grows('max-num-seqs') || grows('max-num-batched-tokens')) && 'vLLM may have a little less room for its KV cache.',
+    ...fewerSlotsWords(current, set),
     missing.length > 0 && `The gain depends on ${missing.join(' and ')}: give that to whatif's --current.`,
   ]
     .filter(Boolean)
     .join(' ');
+}
+
+/** Where the slots are known, a token budget below them is refused. See `refusalOf`. */
+export function fewerSlotsWords(current: Settings, set: Settings): string[] {
+  const budget = set['max-num-batched-tokens'] ?? MOST_DEFAULT_SLOTS;
+  return budget < MOST_DEFAULT_SLOTS && !(set['max-num-seqs'] ?? current['max-num-seqs'])
+    ? [`Where --max-num-seqs is unset, vLLM silently cuts its slots to at most ${budget}.`]
+    : [];
 }
 
 /** What an option gains, against a simulation of the present. */

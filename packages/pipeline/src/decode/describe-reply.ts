@@ -1,4 +1,4 @@
-import { type RequestRecord, type SpanAttributes, withEngineTiming } from '@tokenwait/core';
+import { CLOCK_TOLERANCE_SECONDS, type RequestRecord, type SpanAttributes, withEngineTiming } from '@tokenwait/core';
 import type { ReplyReader } from './reply-reader.ts';
 
 /** What a reply says that the span takes and the record does not. */
@@ -38,5 +38,11 @@ export function withReply(request: RequestRecord, reply: ReplyReader): RequestRe
   }
   // The reply of a prefill leg is its one token.
   if (record.leg === 'prefill' && record.outcome === 'ok') record.firstTokenAt ??= record.endedAt;
+  // Hidden reasoning and tool parsers keep tokens out of a Responses stream, and vLLM sends no event for the first. It
+  // does say how long before the last one that came.
+  if (record.streamed && reply.mayHideFirstToken && timing?.decode !== undefined) {
+    const firstTokenAt = record.endedAt - timing.decode;
+    if (firstTokenAt < (record.firstTokenAt ?? Infinity) - CLOCK_TOLERANCE_SECONDS) record.firstTokenAt = firstTokenAt;
+  }
   return timing ? withEngineTiming(record, timing) : record;
 }

@@ -19,7 +19,7 @@ const prose = (seed: number, bytes: number): string =>
 function chunksOf(index: PrefixIndex, contents: string[], scope = ''): Chunks {
   const [body, bytes] = [new JsonBody(), JSON.stringify({ messages: contents.map((content) => ({ content })) })];
   for (let at = 0; at < bytes.length; at += 1000) body.push(Buffer.from(bytes.slice(at, at + 1000)));
-  return index.chunk(body, promptTextOf(body), scope).chunks;
+  return index.chunk(body, promptTextOf(body, 'chat'), scope).chunks;
 }
 
 function served(contents: string[], replica = 0): PrefixIndex {

@@ -69,8 +69,8 @@ export class PrefixIndex {
     const open: OpenChunk = { a: seedA, b: seedB, gear: 0, bytes: 0 };
     let [offset, budget, prefixSlot, prefixTag] = [0, MAX_HASHED_BYTES, seedB, seedA];
 
-    for (const [index, { start, end, message }] of strings.entries()) {
-      const text = Buffer.concat(body.slice(start, Math.min(end, start + budget)));
+    for (const [index, { start, end, message, unescaped }] of strings.entries()) {
+      const text = unescaped?.subarray(0, budget) ?? Buffer.concat(body.slice(start, Math.min(end, start + budget)));
       const endsMessage = strings[index + 1]?.message !== message;
       const before = MAX_HASHED_BYTES - budget;
       budget -= text.length;
@@ -80,7 +80,7 @@ export class PrefixIndex {
         const { gear, bytes } = open;
         if (at === fingerprintAt)
           states.push(mix(prefixSlot, open.a), mix(prefixTag, open.b), gear, offsets.pop() as number);
-        if (!isCut(gear, bytes) && !(endsMessage && at === end - start)) continue;
+        if (!isCut(gear, bytes) && !(endsMessage && at === (unescaped?.length ?? end - start))) continue;
         const [a, b] = [mix(open.a, gear), mix(open.b, gear)];
         prefixSlot = mix(prefixSlot, a);
         prefixTag = mix(prefixTag, b);

@@ -1,6 +1,6 @@
 import type { EngineTiming, RequestRecord } from '@tokenwait/core';
 import { asObject, type Dialect, dataOf, JsonBody, parseJson, SseFramer } from '@tokenwait/wire';
-import type { Facts, OutputKind, Usage } from './dialects/facts.ts';
+import { type Facts, type OutputKind, readError, type Usage } from './dialects/facts.ts';
 import { factsOf } from './dialects/index.ts';
 import { EventTemplate } from './event-template.ts';
 import { Gaps } from './gaps.ts';
@@ -28,6 +28,7 @@ export class ReplyReader {
   id: string | undefined;
   model: string | undefined;
   timing: EngineTiming | undefined;
+  mayHideFirstToken = false;
   acceptanceLength: number | undefined;
   fingerprint: string | undefined;
   error: Facts['error'];
@@ -92,6 +93,7 @@ export class ReplyReader {
   #readEvent(frame: Buffer): Facts | undefined {
     const data = dataOf(frame);
     if (data === '[DONE]') this.sawDone = true;
+    if (data === '') this.error ??= errorWithoutData(frame.toString());
     if (data === '' || data === '[DONE]') return undefined;
     const event = asObject(parseJson(data));
     if (!event) this.skipped ??= 'malformed';
@@ -130,7 +132,9 @@ export class ReplyReader {
     return begun;
   }
 
-  #keep({ id, model, timing, acceptanceLength, fingerprint, error, usage, finishReasons = [] }: Facts): void {
+  #keep(facts: Facts): void {
+    const { id, model, timing, acceptanceLength, fingerprint, error, usage, finishReasons = [] } = facts;
+    this.mayHideFirstToken ||= facts.mayHideFirstToken === true;
     this.id ??= id;
     this.model ??= model;
     this.timing ??= timing;
@@ -141,6 +145,12 @@ export class ReplyReader {
       this.usage[name as keyof Usage] = usage[name as keyof Usage] ?? this.usage[name as keyof Usage];
     for (const reason of finishReasons) if (this.finishes++ < MAX_FINISH_REASONS) this.finishReasons.push(reason);
   }
+}
+
+/** Older releases of llama.cpp put an error in a field named `error`, and of Dynamo in a comment under `event: error`. */
+function errorWithoutData(frame: string): Facts['error'] {
+  const found = /^(?:error:(.*)|event: ?error\s*)$/m.exec(frame);
+  return found ? readError(asObject(parseJson(found[1] ?? '')) ?? {}) : undefined;
 }
 
 /** Unknown only where both are. */

@@ -24,7 +24,7 @@ import { grammarOf } from './grammar.ts';
 import { outcomeOf } from './outcome.ts';
 import { type Chunks, messageEndStates, type PrefixIndex } from './prefix-index.ts';
 import type { PromptKey } from './prompt-key.ts';
-import { countPrompts, promptTextOf } from './prompt-text.ts';
+import { countPrompts, promptTextOf, scopeOf } from './prompt-text.ts';
 import { ReplyReader } from './reply-reader.ts';
 import { describeBody, legOf, namesBothEngines } from './request-body.ts';
 
@@ -123,7 +123,9 @@ export class RequestDecoder {
   #routed({ replica: name, rank }: Message<'routed'>): void {
     this.#request.rank = rank ?? this.#namedRank;
     this.#request.replica = name;
+    if (this.#replica) this.#replica.openRequests--;
     this.#replica = this.#context.replicaNamed(name);
+    if (this.#replica && this.#replica.openRequests++ === 0) this.#replica.onFirstRequest();
     if (this.#attempts++ > 0) this.#attributes['http.request.resend_count'] = this.#attempts - 1;
   }
 
@@ -143,12 +145,11 @@ export class RequestDecoder {
   #hashPrompt(): void {
     const [body, replica, request] = [this.#body, this.#replica, this.#request];
     this.#body = undefined;
-    if (!body || !replica) return;
-    const promptText = promptTextOf(body);
+    const { dialect } = this.#route;
+    if (!body || !replica || !dialect) return;
+    const promptText = promptTextOf(body, dialect);
     const { prefixes, fingerprintKey } = this.#context;
-    // vLLM shares no KV blocks between salts. To it, a null salt is no salt.
-    const salt = body.fields.get('cache_salt');
-    const scope = JSON.stringify([request.tenant, request.model, salt ? body.text(salt) : 'null']);
+    const scope = JSON.stringify([request.tenant, request.model, ...scopeOf(body)]);
     const { chunks, states } = prefixes.chunk(body, promptText, scope);
     const reuse = prefixes.lookUp(chunks, replica.index);
     this.#chunks = chunks;
@@ -208,7 +209,8 @@ export class RequestDecoder {
     this.#context.emit({ type: 'output', key, at, lateBy, tokens: output.tokens, textLength: output.textLength });
     this.#rememberPrompt(at);
     // Not at vLLM's opening event, which it also sends when the engine fails before any token.
-    if (hadOutput || !reply.firstOutput) return;
+    // Nor on a Responses stream, whose end can show that the first token came earlier.
+    if (hadOutput || !reply.firstOutput || this.#route.dialect === 'responses') return;
     const { traceId, spanId, replica, startedAt, sentAt = startedAt } = this.#request;
     const ttft = (reply.marks.firstTokenAt ?? at) - startedAt;
     const labels = { replica, operation: this.#route.operation, model: this.#servedModel() };
@@ -224,6 +226,7 @@ export class RequestDecoder {
     const [request, reply, replica, status] = [this.#request, this.#reply, this.#replica, this.#status];
     const { streamed, sequences = 1, model } = request;
     this.#body = undefined;
+    if (replica) replica.openRequests--;
     if (ending.kind === 'complete') reply?.finish();
     const { outcome, errorType } = outcomeOf({ ending, status, streamed, sequences, reply });
     if (outcome === 'ok') this.#rememberPrompt(endedAt);
@@ -247,6 +250,7 @@ export class RequestDecoder {
     // A 4xx leaves a server span's status unset: https://opentelemetry.io/docs/specs/semconv/http/http-spans/#status
     const failed = errorType !== undefined && !(sentStatus !== undefined && sentStatus >= 400 && sentStatus < 500);
     if (namesBothEngines(reply?.id) && !namesBothEngines(attributes['tokenwait.request_id'])) request.leg ??= 'both';
+    if (replica?.otherEngine) request.otherEngine = replica.otherEngine;
     const bare = recordOf(request, { model: served, endedAt, outcome, lags });
     const record = reply ? withReply(bare, reply) : bare;
     if (reply && replica) this.#countTokens(record, reply, replica);

@@ -22,9 +22,6 @@ export interface ExchangeContext {
   onFinished(exchange: Exchange): void;
 }
 
-/** One buffer is undici's quick way to send a body, but it keeps that until the reply ends. So only a small one is joined. */
-const MAX_JOINED_BYTES = 8 * 1024;
-
 /** One request and its reply. Every way that it can end leads to `#finish`, once. */
 export class Exchange {
   readonly #context: ExchangeContext;
@@ -55,13 +52,13 @@ export class Exchange {
 
     if (!isAllowed(this.#target, this.#context.options.allowedRoutes)) this.fail('route_not_allowed');
     else if (upload.announcedTooLarge) this.fail('body_too_large');
-    else if (!upload.exists) this.#send({ upgrade }, {}, false);
+    else if (!upload.exists) this.#send({ upgrade });
     else if (route && !/^multipart\//i.test(request.headers['content-type'] ?? '')) {
       upload.hold(
         (piece) => this.#traced?.observation.requestData(piece),
         (body) => this.#sendWhole(body),
       );
-    } else this.#send({ body: upload }, {}, false);
+    } else this.#send({ body: upload });
   }
 
   /** The client has gone. */
@@ -84,14 +81,11 @@ export class Exchange {
 
   #sendWhole(body: JsonBody): void {
     const options = { injectUsage: this.#context.options.injectUsage, headers: this.#request.headers };
-    const edited = this.#traced?.observation.requestEnd(body, options);
-    const pieces = edited ?? body.slice();
-    const length = pieces.reduce((total, piece) => total + piece.length, 0);
-    const content = { body: length > MAX_JOINED_BYTES ? pieces : Buffer.concat(pieces) };
-    this.#send(content, { 'content-length': String(length) }, edited !== undefined);
+    const editedBody = this.#traced?.observation.requestEnd(body, options);
+    this.#send({ body: body.slice(), editedBody }, { 'content-length': undefined });
   }
 
-  #send(content: Pick<Outgoing, 'body' | 'upgrade'>, changes: Record<string, string>, askedForUsage: boolean): void {
+  #send(content: Pick<Outgoing, 'body' | 'editedBody' | 'upgrade'>, changes: Record<string, undefined> = {}): void {
     const { options, rotation } = this.#context;
     const { observation, headers: traceHeaders } = this.#traced ?? {};
     const headers = nextHop(this.#request.rawHeaders, {
@@ -105,9 +99,10 @@ export class Exchange {
       rotation,
       { method: this.#request.method ?? 'GET', target: this.#target, headers, ...content },
       {
-        onAttempt: (upstream) => {
+        onAttempt: (upstream, edited) => {
           const rank = options.pickRank && observation ? this.#pickRank(upstream) : undefined;
           observation?.routed(upstream.replica, rank);
+          observation?.attempted(upstream.server, edited);
           return rank === undefined ? undefined : [RANK_HEADER, String(rank)];
         },
         onSent: () => observation?.sent(),
@@ -116,7 +111,7 @@ export class Exchange {
           const [{ idleTimeoutMs }, ownHeaders] = [options, this.#ownReplyHeaders()];
           this.#relay = new Relay(this.#response, head, {
             observation,
-            askedForUsage,
+            askedForUsage: observation?.askedForUsage === true,
             idleTimeoutMs,
             ownHeaders,
             onFailure,

@@ -1,4 +1,4 @@
-import type { Duplex } from 'node:stream';
+import type { Duplex, Readable } from 'node:stream';
 import type { Dispatcher } from 'undici';
 import type { ChunkTaker } from './chunk-fast-path.ts';
 import { type ErrorCode, errorCodeOf } from './errors.ts';
@@ -10,9 +10,20 @@ export interface Outgoing {
   method: string;
   target: string;
   headers: RawHeaders;
-  body?: Buffer | Buffer[] | Upload;
+  /** One that is in pieces gets its `Content-Length` here. */
+  body?: Buffer[] | Upload;
+  /** The same, asking for the usage event. It goes only to an upstream whose answer to that we can undo. */
+  editedBody?: Buffer[];
   upgrade?: string;
 }
+
+/** One buffer is undici's quick way to send a body, but it keeps that until the reply ends. So only a small one is joined. */
+const MAX_JOINED_BYTES = 8 * 1024;
+/**
+ * A socket that the upstream had closed before we wrote fails within a round trip. This much more allows for a busy event
+ * loop at either end. One that fails later may have died under the request, which must then not run twice.
+ */
+const DEAD_SOCKET_MARGIN_MS = 50;
 
 export interface ReplyHead {
   status: number;
@@ -25,7 +36,7 @@ export interface ReplyHead {
 
 export interface SendListener {
   /** Returns any headers that only this upstream is to get. */
-  onAttempt?(upstream: Upstream): RawHeaders | undefined;
+  onAttempt?(upstream: Upstream, edited: boolean): RawHeaders | undefined;
   onSent?(): void;
   /** Returns what takes the body. */
   onHead(head: ReplyHead): ChunkTaker;
@@ -36,30 +47,35 @@ export interface SendListener {
 
 /**
  * Sends a request to the next upstream that accepts a connection. Once written, it is sent again only once, and only
- * where a reused socket died with no byte of reply. Returns a function that cancels it.
+ * where a reused socket was already dead, or the request changes nothing. Returns a function that cancels it.
  */
 export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListener): () => void {
   // The callbacks below must not refer to `outgoing`, which would keep its body in memory until the reply ends.
-  let { body } = outgoing;
+  let { body, editedBody } = outgoing;
   const { method, target, headers: commonHeaders, upgrade } = outgoing;
   const tried = new Set<Upstream>();
   let current: Connection | undefined;
   let retried = false;
+  let cancelled = false;
 
   const attempt = (upstream: Upstream, connection: Connection): void => {
     let readBefore: number | undefined;
+    let writtenAtMs = 0;
     let bodiless = false;
     let chunked = false;
     let taker: ChunkTaker | undefined;
     current = connection;
     tried.add(upstream);
-    const added = listener.onAttempt?.(upstream);
-    const headers = added ? [...commonHeaders, ...added] : commonHeaders;
+    const edited = editedBody !== undefined && upstream.server.canUndoEdit === true;
+    const added = listener.onAttempt?.(upstream, edited) ?? [];
+    const content = contentOf(edited ? editedBody : body);
+    const headers = [...commonHeaders, ...content.headers, ...added];
     connection.client.dispatch(
-      { method, path: upstream.basePath + target, headers, upgrade, body: sourceOf(body) },
+      { method, path: upstream.basePath + target, headers, upgrade, body: content.body },
       {
         onRequestStart() {
           readBefore = connection.socket?.bytesRead ?? 0;
+          writtenAtMs = performance.now();
           connection.uses++;
           listener.onSent?.();
         },
@@ -69,7 +85,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
         },
         onResponseStart(controller, status, parsed, statusText) {
           if (status < 200) return;
-          body = undefined;
+          body = editedBody = undefined;
           bodiless = status === 204 || status === 304;
           const header = (name: string): string | undefined => parsed[name]?.toString();
           chunked = header('transfer-encoding')?.toLowerCase() === 'chunked';
@@ -88,14 +104,15 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
         },
         onResponseError(_controller, error) {
           if (current !== connection) return;
-          cancel();
+          drop();
           // These may state the length of a body that they do not have, which undici takes for a cut.
           if (bodiless) return listener.onEnd();
           const code = errorCodeOf(error, readBefore !== undefined);
           const resendable = !(body instanceof Upload && body.touched);
           const stale =
             code === 'upstream_failed' && connection.uses > 1 && connection.socket?.bytesRead === readBefore;
-          if (resendable && stale && !retried) {
+          const wasDead = performance.now() - writtenAtMs <= connection.connectMs + DEAD_SOCKET_MARGIN_MS;
+          if (resendable && stale && !retried && (wasDead || method === 'GET' || method === 'HEAD')) {
             retried = true;
             attempt(upstream, upstream.open());
           } else if (readBefore === undefined && code !== 'bad_request') tryNext(code);
@@ -107,11 +124,13 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
 
   const tryNext = (otherwise: ErrorCode): void => {
     const upstream = rotation.next(tried);
-    if (upstream) attempt(upstream, upstream.take());
-    else listener.onFailure(otherwise);
+    const asking = editedBody && upstream?.server.firstAnswer();
+    if (!upstream) listener.onFailure(otherwise);
+    else if (asking) void asking.then(() => cancelled || attempt(upstream, upstream.take()));
+    else attempt(upstream, upstream.take());
   };
 
-  const cancel = (): void => {
+  const drop = (): void => {
     const connection = current;
     current = undefined;
     connection?.fastPath.close();
@@ -119,13 +138,18 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
   };
 
   tryNext('upstream_unreachable');
-  return cancel;
+  return () => {
+    cancelled = true;
+    drop();
+  };
 }
 
-function sourceOf(body: Outgoing['body']): Dispatcher.DispatchOptions['body'] {
-  const source = body instanceof Upload ? body.passThrough() : Array.isArray(body) ? emptied([...body]) : body;
+function contentOf(body: Outgoing['body']): { headers: RawHeaders; body: Dispatcher.DispatchOptions['body'] } {
   // undici takes iterables, though its types leave them out.
-  return source as Dispatcher.DispatchOptions['body'];
+  if (!Array.isArray(body)) return { headers: [], body: body?.passThrough() as Readable | undefined };
+  const length = body.reduce((total, piece) => total + piece.length, 0);
+  const source = length > MAX_JOINED_BYTES ? (emptied([...body]) as unknown as Readable) : Buffer.concat(body);
+  return { headers: ['content-length', String(length)], body: source };
 }
 
 /** undici keeps what it is given until the reply ends, which for a queued stream can be minutes. */

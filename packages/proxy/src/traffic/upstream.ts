@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import { KnownServer, transportOf } from '@tokenwait/signals';
 import { buildConnector, Client } from 'undici';
 import type { ProxyOptions, UpstreamOptions } from '../options.ts';
 import { ChunkFastPath } from './chunk-fast-path.ts';
@@ -10,7 +11,16 @@ const KEEP_ALIVE_MS = 3000;
 /** A refusal costs a request nothing, but a connection that hangs costs it the whole connect timeout. */
 const SKIP_AFTER_HANG_MS = 30_000;
 
-type Options = Pick<ProxyOptions, 'fastPath' | 'connectTimeoutMs' | 'headersTimeoutMs' | 'log'>;
+const HINTS = [
+  [/_ALERT_/, '. If vLLM has --ssl-cert-reqs, set --upstream-cert'],
+  [/ALTNAME/, '. Give --upstream a host name that its certificate has, even with --upstream-ca'],
+  [/CERT|SIGNATURE/, '. For a private authority, set --upstream-ca'],
+  [/WRONG_VERSION_NUMBER|PACKET_LENGTH_TOO_LONG/, '. It does not speak TLS, so try http://'],
+] as const;
+
+type Options = Pick<ProxyOptions, 'fastPath' | 'connectTimeoutMs' | 'headersTimeoutMs' | 'log'> & {
+  injectUsage?: boolean;
+};
 
 export interface Connection {
   client: Client;
@@ -18,6 +28,8 @@ export interface Connection {
   fastPath: ChunkFastPath;
   /** Requests written to `socket`. */
   uses: number;
+  /** How long it took to connect, which is at least one round trip. */
+  connectMs: number;
 }
 
 /** One server and its connections, without a cap. undici's pool cannot tell whether a socket was reused. */
@@ -25,6 +37,8 @@ export class Upstream {
   readonly replica: UpstreamOptions;
   /** What stands before `/v1` in its URL. */
   readonly basePath: string;
+  /** The worker has its own, but traffic must not wait for the worker. */
+  readonly server: KnownServer;
   readonly rankPicker = new RankPicker();
   skipUntil = 0;
   readonly #options: Options;
@@ -37,9 +51,11 @@ export class Upstream {
     this.replica = replica;
     this.basePath = replica.url.pathname.replace(/\/$/, '');
     this.#options = options;
+    this.server = new KnownServer(replica.url, transportOf(replica));
+    if (options.injectUsage) void this.server.ask();
     this.#connectTls =
       replica.url.protocol === 'https:'
-        ? buildConnector({ timeout: options.connectTimeoutMs, ca: replica.ca })
+        ? buildConnector({ timeout: options.connectTimeoutMs, ...transportOf(replica) })
         : undefined;
   }
 
@@ -50,22 +66,26 @@ export class Upstream {
   open(): Connection {
     const fastPath = new ChunkFastPath();
     const onread = this.#options.fastPath ? fastPath.onread : undefined;
-    const connect = this.#connectTls ?? buildConnector({ timeout: this.#options.connectTimeoutMs, onread });
+    const { socketPath } = this.replica;
+    const connect = this.#connectTls ?? buildConnector({ timeout: this.#options.connectTimeoutMs, socketPath, onread });
     const client = new Client(this.replica.url.origin, {
       keepAliveTimeout: KEEP_ALIVE_MS,
       keepAliveMaxTimeout: KEEP_ALIVE_MS,
       headersTimeout: this.#options.headersTimeoutMs,
       // The relay keeps this time, since undici does not see every read.
       bodyTimeout: 0,
-      connect: (target, done) =>
+      connect: (target, done) => {
+        const startedMs = performance.now();
         connect(target, (...result) => {
+          connection.connectMs = performance.now() - startedMs;
           connection.socket = fastPath.socket = result[1] ?? undefined;
           connection.uses = 0;
           this.#note(result[0]);
           done(...result);
-        }),
+        });
+      },
     });
-    const connection: Connection = { client, fastPath, uses: 0 };
+    const connection: Connection = { client, fastPath, uses: 0, connectMs: 0 };
     client.on('disconnect', () => {
       const index = this.#idle.indexOf(connection);
       if (index >= 0) this.#idle.splice(index, 1);
@@ -78,15 +98,17 @@ export class Upstream {
   }
 
   async close(): Promise<void> {
+    this.server.stop();
     await Promise.all(this.#idle.splice(0).map(({ client }) => client.destroy()));
   }
 
   #note(error: Error | null): void {
     const failure = error ? systemCodeOf(error) : undefined;
     this.skipUntil = failure === 'UND_ERR_CONNECT_TIMEOUT' ? performance.now() + SKIP_AFTER_HANG_MS : 0;
+    if (failure) this.server.wentAway();
     if (failure === this.#failure) return;
     this.#failure = failure;
-    const hint = /CERT|SIGNATURE/.test(failure ?? '') ? '. For a private authority, set --upstream-ca' : '';
+    const hint = HINTS.find(([code]) => code.test(failure ?? ''))?.[1] ?? '';
     this.#options.log(
       `${this.replica.name}: ${failure ? `cannot connect (${failure})${hint}` : 'accepts connections again'}`,
     );

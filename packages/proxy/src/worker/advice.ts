@@ -29,7 +29,7 @@ export class Advice {
   atStart(adminUrl: string): void {
     this.#adminUrl = adminUrl;
     this.#log(
-      'Exact queue and prefill times need vLLM started with --enable-per-request-metrics, and cache hits need ' +
+      'Exact queue and prefill times need vLLM started with --enable-per-request-metrics and without --disable-log-stats, and cache hits need ' +
         '--enable-prompt-tokens-details. The first replies will show whether it was.',
     );
   }
@@ -37,14 +37,27 @@ export class Advice {
   onReport({ record }: Report): void {
     const { replica, timing: engine, inputTokens, cachedTokens } = record;
     if (replica === undefined || !record.generates || record.outcome !== 'ok' || record.unobserved) return;
+    if (record.otherEngine) {
+      this.#once(
+        replica,
+        `this is ${record.otherEngine}, not vLLM, so queue and prefill are at best estimates, and a stream has token counts only if its client asks for them.`,
+      );
+      return;
+    }
     if (record.leg === 'both') this.#once(replica, FINDINGS.router);
     if (engine?.source === 'response') this.#once(replica, 'exact queue and prefill times come with its replies.');
     else if (inputTokens === undefined && record.streamed && !this.#injectUsage) {
       this.#once(replica, 'a stream had no usage event, so no timings or token counts. --inject-usage asks for it.');
+    } else if (inputTokens === undefined && record.streamed) {
+      this.#once(
+        replica,
+        'a stream had no usage event, so no timings or token counts. We ask for it only once a server is known to be vLLM.',
+      );
     } else if (engine?.source !== 'engine_span') {
       this.#once(
         replica,
-        'a reply had no timings. For exact ones, restart vLLM (0.25 or newer) with --enable-per-request-metrics. ' +
+        'a reply had no timings. For exact ones, restart vLLM (0.25 or newer) with --enable-per-request-metrics, ' +
+          'and without --disable-log-stats, or it will not start. ' +
           `Only for /v1/messages, n > 1 or an older vLLM (from 0.10.2), ${this.#howToSendSpans()}`,
       );
     }

@@ -1,5 +1,5 @@
 import { type EngineTiming, isDuration } from '@tokenwait/core';
-import { asCode, asCount, asNumber, asObject, type Json } from '@tokenwait/wire';
+import { asCode, asNumber, asObject, type Json } from '@tokenwait/wire';
 
 export type OutputKind = 'text' | 'reasoning' | 'tool_call';
 
@@ -27,14 +27,37 @@ export interface Facts {
   finishReasons?: string[];
   usage?: Usage;
   timing?: EngineTiming;
+  /** The engine's first token may have been held back, with no event to mark it. */
+  mayHideFirstToken?: boolean;
   acceptanceLength?: number;
   /** vLLM's version, its parallelism, and a hash of many of its settings. */
   fingerprint?: string;
   error?: { type?: string; code?: number };
 }
 
+/**
+ * The Messages and Responses APIs name an error, and give no status. See `translate_error_type` in
+ * vllm/entrypoints/anthropic/protocol.py. All other names count as the server's own failure.
+ */
+const STATUS_OF_ERROR = new Map([
+  ['invalid_request_error', 400],
+  ['invalid_prompt', 400],
+  ['authentication_error', 401],
+  ['permission_error', 403],
+  ['not_found_error', 404],
+  ['request_too_large', 413],
+  ['rate_limit_error', 429],
+  ['rate_limit_exceeded', 429],
+  ['overloaded_error', 503],
+]);
+
 export function readError(error: Json): Facts['error'] {
-  return { type: asCode(error.type) ?? asCode(error.code), code: asCount(error.code) };
+  const code = asCode(error.code);
+  // Where the fields are at the top level, `type` may be that of the event.
+  const type = (error.type === 'error' ? undefined : asCode(error.type)) ?? code;
+  // LiteLLM gives the status as a string.
+  const status = /^[45]\d\d$/.test(code ?? '') ? Number(code) : undefined;
+  return { type, code: status ?? STATUS_OF_ERROR.get(code ?? '') ?? STATUS_OF_ERROR.get(type ?? '') };
 }
 
 export function reasonOf(value: unknown): string {

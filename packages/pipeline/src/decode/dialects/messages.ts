@@ -6,7 +6,10 @@ export function readMessages(event: Json): Facts {
   const opens = event.type === 'message_start';
   const message = asObject(event.message) ?? event;
   const delta = asObject(event.delta) ?? {};
-  const reason = delta.stop_reason ?? message.stop_reason;
+  // vLLM has no stop reason for two of its finish reasons. One is `repetition`, for which this API cannot ask, and so an
+  // end without one is an abort. See `_to_anthropic_stop_reason` in vllm/entrypoints/anthropic/serving.py.
+  const aborted = event.type === 'message' ? !event.stop_reason : delta.stop_reason === null;
+  const reason = aborted ? 'abort' : (delta.stop_reason ?? message.stop_reason);
   const usage = asObject(message.usage) ?? {};
   const [fresh, cached] = [asCount(usage.input_tokens), asCount(usage.cache_read_input_tokens)];
   const startsTool = asObject(event.content_block)?.type === 'tool_use';
