@@ -8,7 +8,8 @@ import { text as textOf } from 'node:stream/consumers';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { ASK, call, STREAM } from '../kit/client.ts';
 import { finished, runProxy } from '../kit/command.ts';
-import { proxyTo, roundTrip, setUp } from '../kit/proxy.ts';
+import { elapse } from '../kit/inbox.ts';
+import { isRequest, proxyTo, roundTrip, setUp } from '../kit/proxy.ts';
 import { choice, DONE, data, finish, named, PATHS, replyOf, SSE, text, usage, VLLM_ROLE } from '../kit/replies.ts';
 import { scratch } from '../kit/scratch.ts';
 import { HELLO, listen, mockVllm, replies, streams } from '../kit/servers.ts';
@@ -49,7 +50,8 @@ function serverOf({ pages, stream }) {
   const server = http.createServer(async (request, response) => {
     if (request.method === 'POST') {
       asked.push((await textOf(request)).includes('include_usage'));
-      return response.writeHead(200, SSE).end(stream(asked.at(-1)) + DONE);
+      const events = stream(asked.at(-1));
+      return events && response.writeHead(200, SSE).end(events + DONE);
     }
     const page = pages[request.url];
     if (page === null) return;
@@ -118,8 +120,20 @@ test('behind another engine, no advice passes off the flags of vLLM as its own',
   await proxy.call(STREAM).reply;
   const { attributes } = await proxy.trace();
   expect(attributes['tokenwait.replica_config']).toBe('server=SGLang');
-  expect(attributes['tokenwait.remedy']).toMatch(/^This server is SGLang|^(?!.*(--|vLLM))/);
+  expect(attributes['tokenwait.remedy']).toMatch(/^This server is SGLang/);
   expect(proxy.log.items.filter((line) => line.startsWith('r0: ') && line.includes('--'))).toEqual([]);
+});
+
+test('a wait for the headers of SGLang, which come with its first token, is not called tokenizing', async () => {
+  const { server } = serverOf({ pages: ownedBy('sglang'), stream: () => undefined });
+  const proxy = await proxyTo([await listen(server)], { telemetry: { ttftTarget: 0.01 } });
+  await proxy.log.find((line) => line.includes('SGLang, serving m'));
+  const client = proxy.call(STREAM);
+  await elapse(200);
+  client.hangUp();
+  await proxy.spans.find(isRequest);
+  const { attributes, phases } = await proxy.trace();
+  expect([attributes['tokenwait.cause'], ...phases.map(({ name }) => name)].join()).toBe('unexplained,ingress,handoff');
 });
 
 describe('vLLM is reached', () => {

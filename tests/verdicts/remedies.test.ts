@@ -1,6 +1,7 @@
 import { readSchedulerPage } from '@tokenwait/signals';
 import { expect, test } from 'vitest';
 import { kvPressure } from '../../packages/core/src/causes/kv-pressure.ts';
+import { obstacleIn } from '../../packages/core/src/whatif/caveats.ts';
 import { refusalOf } from '../../packages/core/src/whatif/settings.ts';
 import { costWords } from '../../packages/core/src/whatif/words.ts';
 
@@ -17,6 +18,10 @@ test.each([
 ])('a full KV cache with %j gets only the flags that have room', (labels, flags) => {
   const scheduler = readSchedulerPage(`vllm:num_requests_running 1\nvllm:cache_config_info{${labels}} 1`);
   expect(kvPressure.wait.remedyFor({ evidence: { scheduler } }).match(/--[\w-]+/g)).toEqual(flags);
+});
+
+test("whatif does not take another engine's scheduler for vLLM's", () => {
+  expect(obstacleIn([{ replicaConfig: 'server=SGLang' }])).toMatch(/^The server is SGLang/);
 });
 
 test('whatif says that a small token budget cuts the slots', () => {

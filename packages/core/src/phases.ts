@@ -63,9 +63,11 @@ export function phasesOf(record: RequestRecord): Phase[] {
   const accepted = firstTokenAt !== undefined || (headersAt !== undefined && record.outcome !== 'rejected');
 
   add('ingress', sentAt);
-  // Headers can reach us after the engine has the request. Its own durations then win.
-  if (record.streamed) add('tokenize', accepted ? Math.min(headersAt ?? sentAt, queuedAt) : endedAt);
-  if (!accepted && record.streamed) return phases;
+  // Headers can reach us after the engine has the request. Its own durations then win. Only vLLM's mark
+  // the end of tokenizing: SGLang holds its own until the first token.
+  const hasTokenize = record.streamed && !record.otherEngine;
+  if (hasTokenize) add('tokenize', accepted ? Math.min(headersAt ?? sentAt, queuedAt) : endedAt);
+  if (!accepted && hasTokenize) return phases;
   add('handoff', queuedAt);
   if (timing) add('queue_wait', scheduledAt);
   if (timing && (firstTokenAt !== undefined || timing.prefill > 0)) add('prefill', waitEnd);

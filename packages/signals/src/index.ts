@@ -3,7 +3,7 @@ export { readGpuPage } from './gpu-page.ts';
 export { type GpuSelector, parseGpuSelector } from './gpu-selector.ts';
 export type { GpuReading } from './gpu-summary.ts';
 export { type HttpReply, httpGet, type Transport, transportOf } from './http-get.ts';
-export { KnownServer, type ServerIdentity } from './known-server.ts';
+export { KnownServer } from './known-server.ts';
 export { readNvidiaSmi } from './nvidia-smi-csv.ts';
 export type { Watch } from './poll.ts';
 export { readSchedulerPage } from './scheduler-page.ts';

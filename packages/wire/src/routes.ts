@@ -27,11 +27,12 @@ const ROUTES: Route[] = [
     translation: ['/v1/audio/translations'],
     inference: ['/invocations', '/inference/v1/generate', '/v1/decisions', '/v1/systemone'],
   }).flatMap(([operation, paths]) => paths.map((path) => ({ path, operation }))),
-  // The native routes of SGLang, llama.cpp and KServe, whose replies are in none of our dialects.
-  ...['/generate', '/generate_stream', '/completion', '/completions'].map((path) => ({ path, operation: 'inference' })),
 ];
 
-const BY_PATH = new Map(ROUTES.map((route) => [route.path, route]));
+/** Of SGLang and llama.cpp, in none of our dialects. They take no prefix: LiteLLM's `/key/generate` is no inference. */
+const NATIVE_ROUTES = ['/generate', '/completion', '/completions'].map((path) => ({ path, operation: 'inference' }));
+
+const BY_PATH = new Map<string, Route>([...ROUTES, ...NATIVE_ROUTES].map((route) => [route.path, route]));
 const LONGEST_FIRST = [...ROUTES].sort((a, b) => b.path.length - a.path.length);
 
 /**

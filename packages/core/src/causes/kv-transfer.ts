@@ -1,10 +1,11 @@
 import { formatCount, sum } from '../numbers.ts';
 import { ALL, defineCause, heldBy, SKIPPED, type WaitFacts } from './cause.ts';
 
+const FEWER_BYTES = ' --kv-cache-dtype fp8 halves the bytes.';
 const REMEDIES = {
-  link: 'Check the link between the prefill and decode engines: that it uses RDMA or NVLink and has not fallen back to TCP, and that it is not full. --kv-cache-dtype fp8 halves the bytes.',
+  link: 'Check the link between the prefill and decode engines: that it uses RDMA or NVLink and has not fallen back to TCP, and that it is not full.',
   store:
-    'Keep these blocks on a faster tier: give the KV cache more room, or host memory more with --kv-offloading-size. --kv-cache-dtype fp8 halves the bytes.',
+    'Keep these blocks on a faster tier: give the KV cache more room, or host memory more with --kv-offloading-size.',
 };
 
 export const kvTransfer = defineCause({
@@ -28,9 +29,10 @@ export const kvTransfer = defineCause({
       const blocks = `the KV blocks of its ${tokens ? `${formatCount(tokens)} ${leg === 'decode' ? '' : 'cached '}tokens` : 'prompt'}`;
       return `Loading ${blocks} from ${leg === 'decode' ? 'the prefill engine' : 'outside the GPU'} took ${part}.`;
     },
-    remedy:
-      'Check the link or the store that the KV blocks come from: its bandwidth, and what else uses it. --kv-cache-dtype fp8 halves the bytes.',
-    remedyFor: ({ record }) => (record.leg === 'decode' ? REMEDIES.link : REMEDIES.store),
+    remedy: `Check the link or the store that the KV blocks come from: its bandwidth, and what else uses it.${FEWER_BYTES}`,
+    remedyFor: ({ record, evidence }) =>
+      (record.leg === 'decode' ? REMEDIES.link : REMEDIES.store) +
+      (evidence.scheduler.at(-1)?.kvCacheQuantized ? '' : FEWER_BYTES),
   },
 });
 

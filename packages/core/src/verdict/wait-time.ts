@@ -161,7 +161,8 @@ function arrivalOf(
   own?: Placement,
 ): number {
   const { streamed, outcome, headersAt = waitEnd, firstTokenAt, timing } = record;
-  if (streamed && !headersCameLate(headersAt, firstTokenAt)) return outcome === 'rejected' ? waitEnd : headersAt;
+  if (streamed && !record.otherEngine && !headersCameLate(headersAt, firstTokenAt))
+    return outcome === 'rejected' ? waitEnd : headersAt;
   if (record.firstTokenEstimated && own) return own.request.arrivedAt ?? waitEnd;
   if (!timing || !timeline) return record.sentAt ?? waitEnd;
   // The engine stamps a request as queued only after the step in which it came. Where that step held a prefill it was
