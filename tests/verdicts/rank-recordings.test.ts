@@ -50,6 +50,14 @@ test.each([
   expect(blocked.some(({ truth, onRank }) => onRank !== truth.rank)).toBe(acrossRanks);
 });
 
+test('one slowed MoE rank is found, although prefills leave hardly a decode-only step', () => {
+  const slowed = replay('slow_moe_rank').all.filter(
+    ({ truth }) => truth.ttft > 0.55 && truth.seconds.slow_engine > truth.ttft / 2,
+  );
+  expect(slowed.length).toBeGreaterThan(10);
+  expect(new Set(slowed.map(({ span }) => span[CAUSE]))).toEqual(new Set(['slow_engine']));
+});
+
 test('a proxy beside one MoE rank puts most of a stall by another rank down to unseen prefills', () => {
   const { blocked } = replay('moe_ranks', (event, rankOf) => {
     const rank = event.type === 'scheduler' ? event.sample.rank : event.key && (rankOf(event.key.split('-')[0]) ?? 0);

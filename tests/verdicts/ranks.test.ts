@@ -135,6 +135,27 @@ test('a queue on one rank beside an idle one is said to be so, and one on both i
   expect(evidenceWith(batch(1))['tokenwait.remedy']).toContain('--max-num-seqs');
 });
 
+test('a question that follows while another rank still computes its document is a cache miss', () => {
+  const fresh = { prefixHere: 0, prefixAnywhere: 0, seen: 0 };
+  const first = { ...document, reuse: { ...fresh, serial: 1 } };
+  const pending = { bytes: 34_000, follows: 1 };
+  const second = { ...document, name: 'second', at: 26, reuse: { ...fresh, serial: 2, pending } };
+  const { spans } = track(
+    server(
+      slowCard,
+      [
+        [...calm(0), first],
+        [...calm(1), second],
+      ],
+      { named: true },
+    ),
+  );
+  expect(spans.get('second')).toMatchObject({
+    [CAUSE]: 'cache_miss',
+    'tokenwait.prefix_cache.miss_reason': 'other_replica',
+  });
+});
+
 test('a hung rank is reported as stuck while the other runs on', () => {
   const runs = server(slowCard, [calm(0), calm(1)]);
   const isHung = ([at, { type }]) => at > 10 && (type === 'output' || type === 'ended');

@@ -162,6 +162,38 @@ test('a slowdown is found without gauges, although an unstreamed request is alwa
   expect(shareWith(streams, DECODE_CAUSE, 'slow_engine')).toBeGreaterThan(0.9);
 });
 
+test.each([20, 22, 24])(
+  'an engine that is never without a prefill, and slows down at %i s, is mostly found at once',
+  (since) => {
+    const calls = many(140, (index) => ({
+      at: index < 5 ? index : index * 0.21 + 4,
+      tokens: 1800 + (index % 7) * 30,
+      output: index < 5 ? 20 : 2,
+    }));
+    const { slow } = track(simulate(card, calls, { slowdown: (at) => (at > since ? 3 : 1) }));
+    const early = slow.filter(
+      ({ report }) => report.record.startedAt > since + 0.5 && report.record.startedAt < since + 3,
+    );
+    expect(shareWith(early, CAUSE, 'slow_engine')).toBeGreaterThan(0.5);
+  },
+);
+
+test('a burst that shares a prefix does not teach that prefill is cheap, where vLLM counts no cache hits', () => {
+  const reuse = { prefixHere: 0, prefixAnywhere: 0, seen: 0, pending: { bytes: 7400, follows: 1 } };
+  const bursts = many(30, (index) => ({ at: 3 + Math.floor(index / 3), tokens: 100, output: 12 - (index % 3), reuse }));
+  const run = simulate(card, [{ at: 0, tokens: 60, output: 900 }, ...bursts, ...documents().slice(4)], {
+    timings: false,
+  });
+  // The engine computed 100 tokens of each, and found the rest in its cache.
+  for (const [, { request, record }] of run.timed) {
+    const each = request ?? record;
+    if (each?.prompt.reuse) Object.assign(each, { prompt: { bytes: 7800, reuse } }, record && { inputTokens: 1950 });
+  }
+  const { spans } = track(run, { ttftTarget: 0.1 });
+  const first = [...spans.values()].find(({ report }) => report.record.inputTokens === 2000);
+  expect(first['tokenwait.wait.long_prompt']).toBeCloseTo(0.2, 1);
+});
+
 test('a prefill that took three times its cost is not called a long prompt with confidence', () => {
   const slowdown = (at) => (at > 39.9 && at < 40.3 ? 3.5 : 1);
   const { slow } = track(simulate(card, documents(), { slowdown }));

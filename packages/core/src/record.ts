@@ -24,6 +24,11 @@ export interface PromptReuse {
   follows?: number;
   /** With data parallelism: the longest prefix that this request's own rank served, where that is known. */
   prefixOnRank?: number;
+  /**
+   * A still longer prefix, which an earlier prompt had taken to this replica without getting a token for it yet. vLLM caches
+   * blocks as it schedules them (`KVCacheManager.allocate_slots`), so the later prompt mostly finds them all the same.
+   */
+  pending?: { bytes: number; follows: number };
   /** Served at any position. */
   seen: number;
   /** Where the prompt parts from those before it. Message -1 is what precedes the messages: tools, instructions. */

@@ -42,8 +42,9 @@ export function prefillSizesOf(request: SizedRequest, tokensPerByte: number): [P
   const size = (cached: number): PrefillSize => ({ tokens: Math.max(1, tokens - cached), cached });
   // Under disaggregated prefill, the decode engine is sent the prompt's KV blocks and does not compute them.
   if (leg === 'decode' || leg === 'both') return [size(tokens), size(tokens)];
-  const servedHereShare = prompt?.reuse && prompt.bytes > 0 ? prompt.reuse.prefixHere / prompt.bytes : 0;
-  return [size(cachedTokens ?? tokens * servedHereShare), size(cachedTokens ?? 0)];
+  const reuse = prompt?.reuse;
+  const sharedShare = reuse && prompt.bytes > 0 ? (reuse.pending?.bytes ?? reuse.prefixHere) / prompt.bytes : 0;
+  return [size(cachedTokens ?? tokens * sharedShare), size(cachedTokens ?? 0)];
 }
 
 const tokenPairsOf = ({ tokens, cached }: PrefillSize): number => tokens * (cached + tokens / 2);

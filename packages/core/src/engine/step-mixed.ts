@@ -9,7 +9,7 @@ import type { Workload } from './workload.ts';
 export const MIN_MIXED_SLOWDOWN_RATIO = 1.8;
 /** Errors in the sizes of fewer prefills do not average out. Nor does a hiccup among fewer runs of steps. */
 const MIN_MIXED_PREFILLS = 3;
-/** The sums start again after this many, so that a healthy past does not hide a new slowdown. */
+/** The sums start again after this many at the latest, so that a healthy past does not hide a new slowdown. */
 const MAX_MIXED_PREFILLS = 32;
 
 /** Of the runs of steps since the last decode-only one. `shortest` is the least that a step of any run took. */
@@ -73,24 +73,28 @@ export class MixedSteps {
     sums.shortest = Math.min(sums.shortest, (at - from) / steps);
     if (Math.min(++sums.runs, this.#prefills) < MIN_MIXED_PREFILLS || this.#prefills === this.#judgedPrefills) return;
     this.#judgedPrefills = this.#prefills;
-    if (this.#findSlowdown(sums, at, usual) || this.#prefills >= MAX_MIXED_PREFILLS) this.#restart();
+    if (this.#judge(sums, at, usual) || this.#prefills >= MAX_MIXED_PREFILLS) this.#restart();
   }
 
   /**
    * An engine that slows down under load may never again run a decode-only step. The work that it has done since the
-   * last one, against the time that it took, then shows the slowdown instead.
+   * last one, against the time that it took, then shows the slowdown instead. Returns whether these steps have settled it,
+   * one way or the other.
    */
-  #findSlowdown(sums: Sums, at: number, usual: DecodeStepTime): boolean {
+  #judge(sums: Sums, at: number, usual: DecodeStepTime): boolean {
     const [batch, { baseline }] = [this.#workload.batch(), this.#workload.profile().slowdown];
     const prefillSeconds = this.#workload.healthyPrefillSecondsSince(sums.from);
     const against = (stepSeconds: number): number => sums.seconds / (sums.steps * stepSeconds + prefillSeconds);
     const withoutJump = baseline.atMost(batch, 1) ?? Infinity;
     const ratio = Math.min(against(withoutJump), sums.shortest / withoutJump);
-    const slowdown = usual.suspectedSlowdown ?? usual.slowdown;
-    if (ratio < MIN_MIXED_SLOWDOWN_RATIO * slowdown) return false;
+    // Where decoding has already been found slow, less is needed to bear that out.
+    const leastRatio = usual.suspectedSlowdown ? MIN_SLOWDOWN_RATIO : MIN_MIXED_SLOWDOWN_RATIO * usual.slowdown;
+    if (ratio < leastRatio) return against(withoutJump) <= usual.slowdown;
     // At a batch size never seen, a jump in the cost of decoding may explain it, though by no more than the shortest step.
-    if (against(Math.min(baseline.atMost(batch) ?? Infinity, sums.shortest)) < MIN_SLOWDOWN_RATIO) return false;
-    this.#timer.addSlowdown(sums.from, at, usual.seconds / slowdown, ratio);
+    const withJump = Math.min(baseline.atMost(batch) ?? Infinity, sums.shortest);
+    if (against(usual.suspectedSlowdown ? usual.seconds : withJump) < MIN_SLOWDOWN_RATIO) return false;
+    const healthySeconds = usual.seconds / (usual.suspectedSlowdown ?? usual.slowdown);
+    this.#timer.addSlowdown(sums.from, at, healthySeconds, Math.max(ratio, usual.suspectedSlowdown ?? 1));
     return true;
   }
 }

@@ -7,6 +7,8 @@ export interface Measurement {
   /** The largest batch that its steps had, and the size of the smallest. */
   batch: Batch;
   fewestSequences: number;
+  /** The batch of its first step, if that step took as long as the others. A batch that grew later then explains nothing. */
+  firstBatch?: Batch;
   /** No prefill can have lengthened its steps. Otherwise it is only an upper bound, which proves no slowdown. */
   decodeOnly: boolean;
 }
@@ -33,9 +35,9 @@ export class SlowdownWatch {
   #suspects: { reading: DecodeStepTime; ratio: number; proves: boolean }[] = [];
 
   /** Sets the `slowdown` of this reading and, once they have lasted, of the slow ones before it. */
-  judge(reading: DecodeStepTime, { batch, fewestSequences, decodeOnly }: Measurement): void {
+  judge(reading: DecodeStepTime, { batch, fewestSequences, firstBatch = batch, decodeOnly }: Measurement): void {
     const smallest = { sequences: fewestSequences, contextTokens: batch.contextTokens };
-    const most = this.baseline.atMost(batch) ?? Number.POSITIVE_INFINITY;
+    const most = this.baseline.atMost(decodeOnly ? firstBatch : batch) ?? Number.POSITIVE_INFINITY;
     // What steps that may hold prefills take beyond the slowdown so far is taken to be those prefills.
     if (!decodeOnly) reading.seconds = Math.min(reading.seconds, most * Math.max(this.#ratio, MAX_LEARNED_RATIO));
     const { seconds, at } = reading;

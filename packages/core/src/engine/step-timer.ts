@@ -3,7 +3,7 @@
 import { sum } from '../numbers.ts';
 import { Series } from '../series.ts';
 import type { DecodeStepTime } from './evidence.ts';
-import { type Batch, mostGrowth } from './step-baseline.ts';
+import { type Batch, MIN_SLOWDOWN_RATIO, mostGrowth } from './step-baseline.ts';
 import type { Measurement } from './step-slowdown.ts';
 import type { Workload } from './workload.ts';
 
@@ -30,6 +30,8 @@ const MIN_READING_SECONDS = 0.05;
  */
 const MAX_READING_SECONDS = 0.5;
 const MIN_STEPS_PER_LONG_READING = 3;
+/** One step can hold a pause, but hardly two that have other steps between them. */
+const MIN_CERTAIN_STEPS = 2;
 /** An API server sends what piled up in a pause sooner than this. */
 const MAX_CATCH_UP_SECONDS = 0.1;
 /** Steps that lie further apart than this are not of one batch, and do not share a reading. */
@@ -42,11 +44,14 @@ const MAX_READINGS = 8192;
 const MAX_UNSURE_READINGS = 256;
 
 interface Window {
+  first: StepRun;
   runs: StepRun[];
+  /** The runs in which no prefill can have been. */
+  certain: StepRun[];
   steps: number;
   seconds: number;
+  /** As it was at the first run. */
   batch: Batch;
-  decodeOnly: boolean;
 }
 
 const secondsPerStep = ({ from, at, steps }: StepRun): number => (at - from) / steps;
@@ -57,6 +62,22 @@ function continues({ runs, seconds, steps }: Window, run: StepRun): boolean {
   const change = secondsPerStep(run) / (seconds / steps);
   const alike = Math.max(change, 1 / change) < 2;
   return gap < (alike ? MAX_GAP_IN_READING_SECONDS : MAX_CATCH_UP_SECONDS);
+}
+
+function hasEnoughSteps({ steps, seconds }: Window): boolean {
+  const needed = seconds < MAX_READING_SECONDS ? MIN_STEPS_PER_READING : MIN_STEPS_PER_LONG_READING;
+  return steps >= needed && seconds >= MIN_READING_SECONDS;
+}
+
+/**
+ * The interquartile mean ignores pauses, as a median does. Unlike a median, it is right where steps come in pairs. Of
+ * two runs it takes the shorter.
+ */
+function typicalStepSeconds(runs: readonly StepRun[]): number {
+  const sorted = runs.toSorted((a, b) => secondsPerStep(a) - secondsPerStep(b));
+  const outer = Math.max(1, Math.floor(runs.length / 4));
+  const middle = runs.length > 2 ? sorted.slice(outer, -outer) : sorted.slice(0, 1);
+  return sum(middle.map(({ from, at }) => at - from)) / sum(middle.map(({ steps }) => steps));
 }
 
 export class StepTimer {
@@ -135,31 +156,45 @@ export class StepTimer {
 
   #collect(run: StepRun, decodeOnly: boolean, batch: Batch | undefined): void {
     if (this.#window && !continues(this.#window, run)) this.#window = undefined;
-    this.#window ??= { runs: [], steps: 0, seconds: 0, batch: batch ?? this.#workload.batch(), decodeOnly };
+    this.#window ??= {
+      first: run,
+      runs: [],
+      certain: [],
+      steps: 0,
+      seconds: 0,
+      batch: batch ?? this.#workload.batch(),
+    };
     const window = this.#window;
-    window.runs.push(run);
+    const { first, runs, certain } = window;
+    runs.push(run);
+    if (decodeOnly) certain.push(run);
     window.steps += run.steps;
     window.seconds += run.at - run.from;
-    window.decodeOnly &&= decodeOnly;
-    const needed = window.seconds < MAX_READING_SECONDS ? MIN_STEPS_PER_READING : MIN_STEPS_PER_LONG_READING;
-    if (window.steps < needed || window.seconds < MIN_READING_SECONDS) return;
+    if (!hasEnoughSteps(window) && !this.#showsSlowdownAmidPrefills(window, run.at)) return;
     this.#window = undefined;
 
-    const { runs } = window;
-    const from = runs[0]?.from ?? run.from;
-    // The interquartile mean ignores pauses, as a median does. Unlike a median, it is right where steps come in pairs.
-    const outer = runs.length < MIN_STEPS_PER_LONG_READING ? 0 : Math.max(1, Math.floor(runs.length / 4));
-    const middle = runs.sort((a, b) => secondsPerStep(a) - secondsPerStep(b)).slice(outer, runs.length - outer);
-    const seconds = sum(middle.map((each) => each.at - each.from)) / sum(middle.map((each) => each.steps));
-    const [first, last] = [window.batch, runs.length > 1 ? (batch ?? this.#workload.batch()) : window.batch];
-    this.addReading(from, run.at, seconds, {
+    const seconds = typicalStepSeconds(runs);
+    const agrees = (each: StepRun): boolean => secondsPerStep(each) * MAX_DECODE_STEP_RATIO >= seconds;
+    const [before, after] = [window.batch, runs.length > 1 ? (batch ?? this.#workload.batch()) : window.batch];
+    this.addReading(first.from, run.at, seconds, {
       batch: {
-        sequences: Math.max(first.sequences, last.sequences),
-        contextTokens: Math.max(first.contextTokens, last.contextTokens),
+        sequences: Math.max(before.sequences, after.sequences),
+        contextTokens: Math.max(before.contextTokens, after.contextTokens),
       },
-      fewestSequences: Math.min(first.sequences, last.sequences),
-      decodeOnly: window.decodeOnly,
+      fewestSequences: Math.min(before.sequences, after.sequences),
+      firstBatch: certain[0] === first && agrees(first) ? before : undefined,
+      // Steps that were no longer than those without a prefill had none either.
+      decodeOnly:
+        certain.length >= Math.min(runs.length, MIN_CERTAIN_STEPS) &&
+        (certain.length === runs.length || certain.every(agrees)),
     });
+  }
+
+  /** An engine that has slowed down falls behind with its prefills, and runs a decode-only step only now and then. */
+  #showsSlowdownAmidPrefills({ first, certain, seconds, batch }: Window, at: number): boolean {
+    if (certain.length < MIN_CERTAIN_STEPS || at - first.from - seconds < MAX_READING_SECONDS) return false;
+    const healthySeconds = this.#workload.profile().slowdown.baseline.atMost(batch) ?? Infinity;
+    return certain[0] === first && certain.every((run) => secondsPerStep(run) >= MIN_SLOWDOWN_RATIO * healthySeconds);
   }
 
   /** A proxy that starts under load can take steps with prefill for usual, until it sees a faster one. */

@@ -24,13 +24,21 @@ export class ServedPrefixes {
 
   /** Adds `prefixOnRank`, where the links tell it. */
   onRank(prompt: Prompt, rank: number): Prompt {
-    const { reuse } = prompt;
-    if (!reuse) return prompt;
+    if (!prompt.reuse) return prompt;
+    const reuse = this.#withPendingElsewhere(prompt.reuse, rank);
     let [bytes, earlier] = [reuse.prefixHere, this.#bySerial.get(reuse.follows)];
     for (let links = 0; earlier && earlier.rank !== rank && links < MAX_LINKS; links++)
       [bytes, earlier] = [Math.min(bytes, earlier.prefixAnywhere), this.#bySerial.get(earlier.follows)];
     // Where the links end, `bytes` is an upper bound. That will do if most of the prefix was only on other ranks.
     const known = earlier?.rank === rank || bytes <= reuse.prefixHere / 2;
     return known ? { ...prompt, reuse: { ...reuse, prefixOnRank: bytes } } : prompt;
+  }
+
+  /** A prefix that another rank was still computing would have been found there too, so it counts as served. */
+  #withPendingElsewhere({ pending, ...reuse }: PromptReuse, rank: number): PromptReuse {
+    if (!pending || (this.#bySerial.get(pending.follows)?.rank ?? rank) === rank) return { ...reuse, pending };
+    const { bytes, follows } = pending;
+    const [prefixAnywhere, seen] = [Math.max(bytes, reuse.prefixAnywhere), Math.max(bytes, reuse.seen)];
+    return { ...reuse, prefixHere: bytes, prefixAnywhere, seen, follows, tokensAnywhere: undefined };
   }
 }

@@ -74,12 +74,20 @@ export class Lockstep {
     const all = offset === undefined ? flowing.flatMap(({ chunks }) => offsetBetween(first.chunks, chunks) ?? []) : [];
     if (all.length > (mostRunning ?? Infinity)) offset = highest(all);
     if (offset === undefined || (offset >= MIN_APART_OFFSET && offset < MIN_DENSE_OFFSET)) return;
+    // A busy API server sends one rank's chunks and then the next one's, so they lie as far apart as those of one rank.
+    if (this.found && offset >= MIN_DENSE_OFFSET && offset < MIN_DENSE_OFFSET + spreadOf(first, flowing)) return;
     // Being in phase can be chance, but a stall that another rank runs through cannot. So a larger offset counts for more.
     const vote = offset < MIN_APART_OFFSET ? 1 : -offset / MIN_DENSE_OFFSET;
     const seconds = vote * Math.min(scrape.at - previous.at, MIN_BALANCE_SECONDS / 2);
     this.#balance = clamp(this.#balance + seconds, -MAX_BALANCE_SECONDS, MAX_BALANCE_SECONDS);
     if (Math.abs(this.#balance) >= MIN_BALANCE_SECONDS) this.found = this.#balance > 0;
   }
+}
+
+/** The offset of the farthest stream that is known to be on the same rank. */
+function spreadOf(own: Stream, streams: readonly Stream[]): number {
+  const sameRank = streams.filter(({ ranks }) => ranks.length === 1 && ranks[0] === own.ranks[0]);
+  return highest(sameRank.map(({ chunks }) => offsetBetween(own.chunks, chunks))) ?? 0;
 }
 
 function nearest(own: Stream, streams: readonly Stream[], counts: (stream: Stream) => boolean): number | undefined {

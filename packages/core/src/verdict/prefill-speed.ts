@@ -29,7 +29,7 @@ export function setPrefillSlowdown(slices: readonly Slice[], unproven: ReadonlyS
 function prefillSpeedSince(
   firstSlow: Slice,
   slices: readonly Slice[],
-  { neighbours, learned: { prefillCost, tokensPerByte }, from, to }: Evidence,
+  { neighbours, learned: { prefillCost, tokensPerByte }, from, to, lockstepRank }: Evidence,
 ): { ratio?: number; inPrefill: Uint8Array } {
   const slowFrom = Math.max(from, firstSlow.from);
   const ended = neighbours.filter(({ firstTokenAt = Infinity }) => firstTokenAt > slowFrom && firstTokenAt <= to);
@@ -40,15 +40,20 @@ function prefillSpeedSince(
     lowest(firstTokens(ended.filter(({ arrivedAt = from }) => arrivedAt < from))) ??
     from;
   const inPrefill = new Uint8Array(slices.length);
-  let usualSeconds = 0;
+  /** By the slice in which prefills ended, and by rank. Ranks that step together compute theirs side by side. */
+  const costs = new Map<number, Map<number | undefined, number>>();
   for (const request of ended) {
     const { arrivedAt = start, firstTokenAt = start, prefillSeconds: measured } = request;
     const size = prefillSizesOf(request, tokensPerByte)?.[0];
     if (!size || !prefillCost || firstTokenAt <= start) continue;
-    usualSeconds += prefillSeconds(prefillCost, size);
+    const end = boundaryNear(slices, firstTokenAt);
+    const byRank = costs.get(end) ?? new Map<number | undefined, number>();
+    const rank = lockstepRank === undefined ? undefined : request.rank;
+    costs.set(end, byRank.set(rank, (byRank.get(rank) ?? 0) + prefillSeconds(prefillCost, size)));
     const since = Math.max(start, measured === undefined ? arrivedAt : firstTokenAt - measured);
-    inPrefill.fill(1, boundaryNear(slices, since), boundaryNear(slices, firstTokenAt));
+    inPrefill.fill(1, boundaryNear(slices, since), end);
   }
+  const usualSeconds = sum([...costs.values()].map((byRank) => Math.max(...byRank.values())));
   // Prefills that cost less than a step are lost in its jitter.
   if (usualSeconds <= firstSlow.decodeStepSeconds / firstSlow.decodeSlowdown) return { inPrefill };
   return { ratio: sum(slices.map((slice, index) => slice.excess * (inPrefill[index] ?? 0))) / usualSeconds, inPrefill };

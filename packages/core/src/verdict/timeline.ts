@@ -38,6 +38,9 @@ const TOKENS_PER_STEP_COST = 256;
  */
 const OTHER_RANK_WEIGHT = 0.1;
 
+/** Where vLLM does not count cache hits: most prefixes that an engine has served are still in its cache. */
+const MISS_CHANCE = 0.1;
+
 export function timelineOf(evidence: Evidence): Timeline {
   const slices = slicesOf(evidence);
   const placements = queuesOf(evidence).flatMap((queue) => placementsOf(queue, slices));
@@ -148,7 +151,13 @@ function claimOf(placement: Placement, slices: Slice[], cost: PrefillCost | unde
   if (!sizes || !cost) return { first, last, least: 0, likely: Number.MAX_VALUE, most: Number.MAX_VALUE };
   const [least = 0, most = 0] = sizes.map((size) => prefillSeconds(cost, size) * (slices[last]?.slowdown ?? 1));
   const tolerance = request.inputTokens === undefined ? ESTIMATED_SIZE_TOLERANCE : cost.tolerance;
-  return { first, last, least: whole ? least / tolerance : 0, likely: most, most: most * tolerance };
+  return {
+    first,
+    last,
+    least: whole ? least / tolerance : 0,
+    likely: least + MISS_CHANCE * (most - least),
+    most: most * tolerance,
+  };
 }
 
 /** Until a cost has been learned, the prefills in view set it: their slices' excess time over their tokens. */

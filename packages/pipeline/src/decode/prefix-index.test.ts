@@ -46,6 +46,17 @@ test('a prompt that goes on from an earlier one counts all of that as served her
   );
 });
 
+test('a prefix that an earlier prompt has taken to this replica is pending there, until that prompt has a token', () => {
+  const [index, system] = [new PrefixIndex(KEY), prose(1, 4000)];
+  const [first, second] = [2, 3].map((seed) => chunksOf(index, [system, prose(seed, 600)]));
+  expect(index.lookUp(first, 0).pending).toBeUndefined();
+  expect(index.lookUp(second, 0)).toMatchObject({ prefixHere: 0, seen: 0, pending: { bytes: 4000, follows: 1 } });
+  expect(index.lookUp(second, 1).pending).toBeUndefined();
+  index.remember(first, 0, 7);
+  const third = index.lookUp(chunksOf(index, [system, prose(4, 600)]), 0);
+  expect([third.prefixHere, third.pending]).toEqual([4000, undefined]);
+});
+
 test('a prompt that other replicas served counts as served, but not here', () => {
   const prompt = [prose(1, 4000)];
   const index = served(prompt, 31);

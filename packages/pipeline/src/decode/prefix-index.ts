@@ -29,9 +29,11 @@ const MAX_CHUNK_BYTES = 2048;
 const CUT_SHIFT = 32 - 8;
 /** Enough for about 300 MB of prompts. */
 const SLOTS = 1 << 20;
+/** Enough for the last 20 MB that were sent. */
+const SENT_SLOTS = 1 << 16;
 
 /**
- * Remembers which prompts were served, in 22 MiB at most and without their text. A new hash overwrites an old one's slot.
+ * Remembers which prompts were served, in 23 MiB at most and without their text. A new hash overwrites an old one's slot.
  *
  * It uses content-defined chunking, with a Gear rolling hash: the bytes themselves say where a chunk ends, so an edit
  * moves no cut after it. That tells a prompt whose start has changed, and whose rest has been served, from a new one.
@@ -49,6 +51,9 @@ export class PrefixIndex {
   readonly #lastSerials = new Int32Array(SLOTS);
   /** For each prefix that was the whole of the last prompt that had it, vLLM's count of that prompt's tokens. */
   readonly #tokens = new Int32Array(SLOTS);
+  /** The prefixes that were sent lately, served or not. Each has its tag plus its replica, and the serial of the last prompt that had it. */
+  readonly #sentTags = new Int32Array(SENT_SLOTS);
+  readonly #sentSerials = new Int32Array(SENT_SLOTS);
   readonly #serials = new WeakMap<Chunks, number>();
   #serial = 0;
 
@@ -100,11 +105,13 @@ export class PrefixIndex {
     this.#serial = (this.#serial + 1) | 0;
     this.#serials.set(chunks, this.#serial);
     const reuse: PromptReuse = { serial: this.#serial, prefixHere: 0, prefixAnywhere: 0, seen: 0 };
-    let bytes = 0;
+    let [bytes, pendingBytes, pendingFollows] = [0, 0, 0];
     for (let at = 0; at < chunks.length; at += FIELDS) {
       const size = chunks[at + BYTES] as number;
       bytes += size;
       const slot = slotOf(chunks, at + PREFIX);
+      const follows = this.#markSent(slot % SENT_SLOTS, (tagOf(chunks, at + PREFIX) + replica) | 0);
+      if (follows) [pendingBytes, pendingFollows] = [bytes, follows];
       if (this.#prefixes[slot] === tagOf(chunks, at + PREFIX)) {
         // A match vouches for all before it, even where those slots have been overwritten.
         reuse.seen = reuse.prefixAnywhere = bytes;
@@ -117,6 +124,7 @@ export class PrefixIndex {
       reuse.partsAt ??= { message: chunks[at + MESSAGE] as number, offset: chunks[at + OFFSET_IN_MESSAGE] as number };
       if (this.#contents[slotOf(chunks, at + CONTENT)] === tagOf(chunks, at + CONTENT) >> 16) reuse.seen += size;
     }
+    if (pendingBytes > reuse.prefixHere) reuse.pending = { bytes: pendingBytes, follows: pendingFollows };
     return reuse;
   }
 
@@ -141,6 +149,14 @@ export class PrefixIndex {
   counted(lastChunk: Chunks, tokens: number): void {
     const slot = slotOf(lastChunk, PREFIX);
     if (this.#prefixes[slot] === tagOf(lastChunk, PREFIX)) this.#tokens[slot] = tokens;
+  }
+
+  /** Returns the serial of the last prompt that took this prefix to this replica, or 0. */
+  #markSent(slot: number, tag: number): number {
+    const earlier = this.#sentTags[slot] === tag ? (this.#sentSerials[slot] as number) : 0;
+    this.#sentTags[slot] = tag;
+    this.#sentSerials[slot] = this.#serial;
+    return earlier;
   }
 
   #servedBy(slot: number): number {
