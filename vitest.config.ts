@@ -11,10 +11,11 @@ export default defineConfig({
         test: {
           name: 'quick',
           include: ['packages/*/src/**/*.test.ts', 'tests/**/*.test.ts'],
-          exclude: ['tests/real/**'],
+          exclude: ['tests/real/**', 'tests/faults/soak.test.ts'],
           testTimeout: 30_000,
         },
       },
+      { test: { name: 'soak', include: ['tests/faults/soak.test.ts'], testTimeout: 0 } },
       {
         test: {
           name: 'real',

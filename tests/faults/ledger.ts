@@ -28,10 +28,13 @@ export class Ledger {
   readonly hours = new Set<number>();
   brokenLines = 0;
 
-  /** A request's phases must be in the same batch as itself: exactly those that it names, and within its time. */
-  add(batch: Batch): void {
+  /**
+   * A request's phases must be in the same batch as itself: exactly those that it names, and within its time.
+   * The first `rejected` request spans are checked, and not kept.
+   */
+  add(batch: Batch, rejected = 0): void {
     const spans = batch.resourceSpans.flatMap(({ scopeSpans }) => scopeSpans.flatMap((scope) => scope.spans));
-    let placed = 0;
+    let [placed, requests] = [0, 0];
     for (const span of spans) {
       const keys = new Set(span.attributes?.map(({ key }) => key));
       if (!keys.has('tokenwait.outcome')) continue;
@@ -51,7 +54,7 @@ export class Ledger {
       const steps = times.slice(1).map((time, index) => time - (times[index] as number));
       if (steps.some((step) => step < -1e-5 || step > 600)) this.problems.push(`${id}: its times are bent`);
       this.hours.add(Math.floor(seconds(span.startTimeUnixNano) / 3600));
-      this.requests.add(id);
+      if (++requests > rejected) this.requests.add(id);
       placed += 1 + phases.length;
     }
     if (placed !== spans.length) this.problems.push('a phase came without its request');

@@ -2,10 +2,11 @@ import { once } from 'node:events';
 import { copyFileSync, statSync, truncateSync } from 'node:fs';
 import http from 'node:http';
 import { join } from 'node:path';
-import { dial, get } from '../kit/client.ts';
+import { dial } from '../kit/client.ts';
 import { runProxy } from '../kit/command.ts';
 import { scratch } from '../kit/scratch.ts';
 import { LONG } from '../kit/size.ts';
+import { statusOf } from './load.ts';
 import { traceparentOf } from './plan.ts';
 
 /** In blocks of 512 bytes, as `ulimit -f` counts. */
@@ -31,6 +32,17 @@ export interface Life {
   dropped(exporter: string): number;
 }
 
+let movedFiles = 0;
+
+/** Moves a file's content aside if it has reached the size that `ulimit -f` allows. Returns whether it had. */
+export function freeDisk(file: string, blocks: number): boolean {
+  // No write can succeed at this size, so none is lost between the copy and the cut.
+  if (statSync(file).size < blocks * 512) return false;
+  copyFileSync(file, `${file}.moved-${++movedFiles}`);
+  truncateSync(file);
+  return true;
+}
+
 /** With `smallDisk`, the kernel refuses writes past a size. Otherwise the record file rotates often. */
 export async function beginLife(upstreams: string[], collector: string, smallDisk: boolean): Promise<Life> {
   const folder = scratch();
@@ -48,7 +60,6 @@ export async function beginLife(upstreams: string[], collector: string, smallDis
     TOKENWAIT_MAX_RECORD_FILES: '1000',
   };
   const proxy = await runProxy([], env, smallDisk ? `-f ${DISK_BLOCKS}` : undefined);
-  let freed = 0;
   return {
     proxy,
     agent: new http.Agent({ keepAlive: true }),
@@ -57,14 +68,8 @@ export async function beginLife(upstreams: string[], collector: string, smallDis
     open: new Set(),
     sent: new Set(),
     surelyRead: new Set(),
-    freeDisk() {
-      // No write can succeed at this size, so none is lost between the copy and the cut.
-      if (!smallDisk || statSync(file).size < DISK_BLOCKS * 512) return false;
-      copyFileSync(file, join(folder, `moved-${++freed}.jsonl`));
-      truncateSync(file);
-      return true;
-    },
-    status: async () => JSON.parse((await get(proxy.adminUrl, '/status')).text),
+    freeDisk: () => smallDisk && freeDisk(file, DISK_BLOCKS),
+    status: () => statusOf(proxy),
     async holdOpen(id) {
       const head = `POST /v1/embeddings HTTP/1.1\r\nhost: proxy\r\ntraceparent: ${traceparentOf(id)}\r\n`;
       const { socket } = dial(proxy.url, `${head}expect: 100-continue\r\ncontent-length: 9\r\n\r\n`);

@@ -44,11 +44,12 @@ const DECK_START = randomFor('deck').below(1000);
 export const traceparentOf = (id: number): string => `00-f${id.toString(16).padStart(31, '0')}-${'1'.repeat(16)}-01`;
 export const idOf = (traceId: string): number => Number.parseInt(traceId.slice(1), 16);
 
+/** 387 shares no factor with 1,000, so each thousand draws every card. */
+const faultOf = (id: number): Fault => DECK[(DECK_START + id * 387) % 1000] ?? 'none';
+
 /** All about one request follows from its number. */
-export function planOf(id: number): Plan {
+export function planOf(id: number, fault = faultOf(id)): Plan {
   const { below, pick, bytes } = randomFor(`request ${id}`);
-  // 387 shares no factor with 1,000, so each thousand draws every card.
-  const fault = DECK[(DECK_START + id * 387) % 1000] ?? 'none';
   const bulky = fault === 'client_pauses' || fault === 'client_stops_reading';
   const dialect = bulky || below(2) ? 'chat' : pick(DIALECTS);
   const stream = bulky || below(5) > 0;

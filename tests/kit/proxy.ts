@@ -78,7 +78,7 @@ export async function proxyTo(urls: string[], settings: Settings = {}): Promise<
       serveWorker(theirs, { upstreams, injectUsage: settings.injectUsage ?? true, version: '0.0.0', telemetry });
       return Object.assign(ours, { terminate: () => ours.close() });
     },
-    log: log.push,
+    log: (line, _level, repeats) => void (repeats || log.push(line)),
     ...settings,
   });
   onTestFinished(async () => {

@@ -1,17 +1,23 @@
 import { once } from 'node:events';
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import http from 'node:http';
 import net from 'node:net';
 import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
 import type { ReadableSpan } from '@opentelemetry/sdk-trace-base';
 import { describe, expect, test } from 'vitest';
+import { readHistory } from '../../packages/cli/src/record-history.ts';
+import { decodeProtobuf } from '../../packages/proxy/src/worker/otlp-schema.ts';
 import { readableSpans } from '../../packages/proxy/src/worker/otlp-spans.ts';
+import { failuresOf } from '../faults/load.ts';
 import { ASK, call, dial, get, STREAM } from '../kit/client.ts';
-import { mockCollector, run, runProxy } from '../kit/command.ts';
+import { finished, mockCollector, run, runProxy } from '../kit/command.ts';
 import { elapse } from '../kit/inbox.ts';
 import { isRequest } from '../kit/proxy.ts';
 import { DONE, finish, METRICS, SSE, streamOf, text } from '../kit/replies.ts';
 import { scratch } from '../kit/scratch.ts';
 import { type Answer, closedPort, HELLO, listen, mockVllm, replies, streams } from '../kit/servers.ts';
+import { until } from '../kit/until.ts';
 
 const hello = streams(...HELLO);
 const opens: Answer = ({ response }) => response.writeHead(200, SSE).write(text('a'));
@@ -37,29 +43,32 @@ test('a burst of connections waits for a proxy that is busy, and none is lost', 
 });
 
 describe('SIGTERM', () => {
-  async function midStream(...args: string[]) {
+  async function midStream(args: string[] = [], signal: NodeJS.Signals = 'SIGTERM') {
     const [vllm, collector] = [await mockVllm(opens), await mockCollector()];
     const proxy = await runProxy(['--upstream', vllm.url, '--otlp-endpoint', collector.url, ...args]);
     expect((await get(proxy.adminUrl, '/readyz')).status).toBe(200);
     const client = call(proxy.url, STREAM);
     await client.received(text('a'));
-    proxy.child.kill('SIGTERM');
+    proxy.child.kill(signal);
     await proxy.stderr.find((line) => line.startsWith('Waiting for 1 open request'));
     return { proxy, client, collector, seen: await vllm.requests.next() };
   }
 
-  test('fails readiness, lets a stream finish, and flushes its span', async () => {
-    const { proxy, client, collector, seen } = await midStream();
-    expect((await get(proxy.adminUrl, '/readyz')).status).toBe(503);
-    expect((await get(proxy.adminUrl, '/healthz')).status).toBe(200);
-    expect(JSON.parse((await get(proxy.adminUrl, '/status')).text)).toMatchObject({ inFlight: 1 });
-    seen.response.end(text('b') + finish() + DONE);
-    expect(await client.reply).toMatchObject({ whole: true, text: text('a') + text('b') + finish() + DONE });
-    expect([await proxy.exitCode, outcomesOf(collector.spans.items)]).toEqual([0, ['ok']]);
-  });
+  test.each(['SIGTERM', 'SIGHUP'])(
+    'as %s fails readiness, lets a stream finish, and flushes its span',
+    async (signal) => {
+      const { proxy, client, collector, seen } = await midStream([], signal);
+      expect((await get(proxy.adminUrl, '/readyz')).status).toBe(503);
+      expect((await get(proxy.adminUrl, '/healthz')).status).toBe(200);
+      expect(JSON.parse((await get(proxy.adminUrl, '/status')).text)).toMatchObject({ inFlight: 1 });
+      seen.response.end(text('b') + finish() + DONE);
+      expect(await client.reply).toMatchObject({ whole: true, text: text('a') + text('b') + finish() + DONE });
+      expect([await proxy.exitCode, outcomesOf(collector.spans.items)]).toEqual([0, ['ok']]);
+    },
+  );
 
   test('cuts a stream at --drain-timeout, and still flushes its span', async () => {
-    const { proxy, client, collector, seen } = await midStream('--drain-timeout', '100ms');
+    const { proxy, client, collector, seen } = await midStream(['--drain-timeout', '100ms']);
     expect(await client.reply).toMatchObject({ whole: false, text: text('a') });
     await seen.closed;
     expect([await proxy.exitCode, outcomesOf(collector.spans.items)]).toEqual([0, ['truncated']]);
@@ -72,6 +81,39 @@ describe('SIGTERM', () => {
     await elapse(600);
     expect([await proxy.stop(), (await client.reply).whole]).toEqual([0, false]);
     expect(outcomesOf(collector.spans.items)).toEqual(['truncated']);
+  });
+
+  test('resets no connection that waits to be accepted, and answers once more on one that is idle', async () => {
+    const proxy = await runProxy(['--upstream', (await mockVllm(replies({}))).url]);
+    const request = 'GET /health HTTP/1.1\r\nhost: proxy\r\n\r\n';
+    const idle = dial(proxy.url, request);
+    await once(idle.socket, 'data');
+    proxy.child.kill('SIGSTOP');
+    const waiting = Array.from({ length: 50 }, () => dial(proxy.url, request));
+    await Promise.all(waiting.map(({ socket }) => once(socket, 'connect')));
+    for (const signal of ['SIGTERM', 'SIGCONT'] as const) proxy.child.kill(signal);
+    await until('the port to close', async () => (await get(proxy.url, '/health')).status === undefined);
+    idle.socket.write(request);
+    expect(await idle.all).toMatch(/^HTTP\/1.1 200.*keep-alive.*HTTP\/1.1 200.*Connection: close/s);
+    for (const { all } of waiting) expect(await all).toMatch(/^HTTP\/1.1 200/);
+    expect(await proxy.exitCode).toBe(0);
+  });
+
+  test('gives up on a collector that takes 3 s a batch, and counts what is lost', async () => {
+    let acknowledged = 0;
+    const collector = http.createServer(async (request, response) => {
+      const spans = readableSpans(decodeProtobuf(await buffer(request)));
+      await elapse(3000);
+      if (!request.socket.destroyed) acknowledged += spans.filter(isRequest).length;
+      response.end();
+    });
+    const vllm = await mockVllm(streams(...streamOf('chat', ['a'], METRICS)));
+    const proxy = await runProxy(['--upstream', vllm.url, '--otlp-endpoint', await listen(collector)]);
+    expect(await failuresOf(proxy.url, 200)).toEqual([]);
+    expect(await proxy.stop()).toBe(0);
+    const lost = Number(/^otlp: the spans of (\d+) requests/.exec(proxy.stderr.items.at(-1) ?? '')?.[1]);
+    // The batch that was under way counts as lost, whatever became of it.
+    expect([lost > 100, lost + acknowledged]).toEqual([true, expect.toSatisfy((sum) => sum >= 200 && sum <= 210)]);
   });
 });
 
@@ -119,6 +161,26 @@ test('--record appends, and half a last line takes no new span with it', async (
   const [half, ...lines] = readFileSync(file, 'utf8').split('\n');
   expect([half, lines.at(-1)]).toEqual(['{"resourceSpans":[{"reso', '']);
   expect(outcomesOf(spansIn(lines.join('\n')))).toEqual(['ok', 'ok']);
+});
+
+test("after a restart, the page and explain have the record file's newest requests, marked as earlier", async () => {
+  const [vllm, file] = [await mockVllm(hello), join(scratch(), 'spans.jsonl')];
+  const flags = ['--upstream', vllm.url, '--record', file, '--max-record-size', '10kB'];
+  const pageOf = async ({ adminUrl }) => JSON.parse((await get(adminUrl, '/api/requests')).text);
+  const first = await runProxy(flags);
+  await failuresOf(first.url, 30);
+  await first.stop();
+  const rows = await readHistory(file);
+  // The bound cuts a line in two, and takes the newest.
+  const fewer = await readHistory(file, statSync(file).size + 100);
+  expect([rows.length, fewer.length < 30, fewer]).toEqual([30, true, rows.slice(-fewer.length)]);
+
+  const second = await runProxy(flags);
+  const { requests, startedMs } = await pageOf(second);
+  expect(requests.filter(({ startMs, outcome }) => startMs < startedMs && outcome === 'ok')).toHaveLength(30);
+  await call(second.url, STREAM).reply;
+  const { out } = await finished(['explain', second.adminUrl, '--json']);
+  expect([JSON.parse(out).requests, out]).toEqual([31, expect.stringContaining('30 requests from before its restart')]);
 });
 
 describe('with no OTLP endpoint', () => {

@@ -3,10 +3,11 @@
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import type { TrackerSettings } from '@tokenwait/core';
 import type { PipelineOptions, ReplicaOptions } from '@tokenwait/pipeline';
-import { brokenExporter, type OtlpTarget, openOtlp, serveWorker } from '@tokenwait/proxy/worker';
+import type { Log } from '@tokenwait/proxy';
+import { type OtlpTarget, openOtlp, serveWorker } from '@tokenwait/proxy/worker';
 import manifest from '../../../package.json' with { type: 'json' };
-import { fileProblem } from './file-problem.ts';
 import { openRecordFile } from './record-file.ts';
+import { readHistory } from './record-history.ts';
 
 /** Copied to the worker, so it holds no function and no `URL`. */
 export interface WorkerSettings {
@@ -20,23 +21,24 @@ export interface WorkerSettings {
 }
 
 const port = parentPort as MessagePort;
-const { upstreams, injectUsage, telemetry, otlp, record, rows } = workerData as WorkerSettings;
+const { upstreams, injectUsage, telemetry, otlp, record, rows, startedMs } = workerData as WorkerSettings & {
+  startedMs: number;
+};
 const exporters: PipelineOptions['exporters'] = {};
-const log = (line: string): void => port.postMessage({ type: 'log', line });
+const log: Log = (line, level) => port.postMessage({ type: 'log', line, level });
 
 const { spans, metrics: metricExporter } = await openOtlp(otlp, manifest.version, log);
 if (spans) exporters.otlp = spans;
-if (record) {
-  exporters.record = await openRecordFile(record.path, { ...record, log }).catch((error: unknown) => {
-    log(`WARNING: --record: ${fileProblem(record.path, error)} Nothing is recorded.`);
-    return brokenExporter('the file could not be opened');
-  });
-}
+// Nothing here waits for the disk, which may hang.
+const history = record ? readHistory(record.path) : Promise.resolve([]);
+if (record) exporters.record = openRecordFile(record.path, { ...record, log, after: history });
 serveWorker(port, {
   upstreams,
   injectUsage,
   version: manifest.version,
   telemetry: { ...telemetry, exporters },
   metricExporter,
+  history,
+  startedMs,
   sendsRow: (row) => rows === 'all' || (rows === 'slow' && row.slow === true),
 });

@@ -3,68 +3,88 @@ import { type FileHandle, open, realpath, stat } from 'node:fs/promises';
 import { ExportResultCode } from '@opentelemetry/core';
 import { JsonTraceSerializer } from '@opentelemetry/otlp-transformer';
 import type { SpanExporter } from '@opentelemetry/sdk-trace-base';
+import type { Log } from '@tokenwait/proxy';
+import { fileProblem } from './file-problem.ts';
 import { rotate } from './record-parts.ts';
 
 export interface RecordOptions {
   maxBytes: number;
   /** With the one being written. */
   maxFiles: number;
-  log(line: string): void;
+  log: Log;
+  after: Promise<unknown>;
+}
+
+interface OpenFile {
+  file: FileHandle;
+  found: Stats;
+  /** Our last line was written whole. */
+  endsWell?: boolean;
 }
 
 const NEWLINE = Buffer.from('\n');
 
-/** Appends each batch as one line of OTLP JSON, as the Collector's file exporter does. */
-export async function openRecordFile(path: string, { maxBytes, maxFiles, log }: RecordOptions): Promise<SpanExporter> {
-  let file = await open(path, 'a+');
-  let opened = await file.stat();
-  let endsWell = false;
-  let writing: Promise<void> = Promise.resolve();
+/**
+ * Appends each batch as one line of OTLP JSON, as the Collector's file exporter does. It makes one system call at a
+ * time, and none before `after` has settled, so a disk that hangs holds one thread of libuv's pool. A file that cannot
+ * be opened is tried again with each batch.
+ */
+export function openRecordFile(path: string, { maxBytes, maxFiles, log, after }: RecordOptions): SpanExporter {
+  let current: OpenFile | undefined;
+  let isAppending = false;
 
-  const reopen = async (): Promise<Stats> => {
-    const previous = file;
-    file = await open(path, 'a+');
-    opened = await file.stat();
-    endsWell = false;
-    await previous.close();
-    return opened;
+  const reopen = async (): Promise<OpenFile> => {
+    await current?.file.close().catch(() => {});
+    current = undefined;
+    const file = await open(path, 'a+');
+    current = { file, found: await file.stat() };
+    return current;
   };
 
-  /** Returns the size of the file that the next line goes to. A pipe or a device is only ever written to. */
-  const makeRoom = async (bytes: number): Promise<number> => {
-    if (!opened.isFile()) return 0;
+  /** Returns the file that the next line goes to, with its size now. A pipe or a device is only ever written to. */
+  const makeRoom = async (bytes: number): Promise<OpenFile> => {
+    let target = current ?? (await reopen());
+    if (!target.found.isFile()) return target;
     // Whoever deletes or moves the file to free a disk gets the room only once we let go of it.
     const found = await stat(path).catch(() => undefined);
-    const { size } = found?.ino === opened.ino ? found : await reopen();
-    if (size === 0 || size + bytes <= maxBytes) return size;
+    if (found?.ino === target.found.ino) target.found = found;
+    else target = await reopen();
+    if (target.found.size === 0 || target.found.size + bytes <= maxBytes) return target;
     await rotate(await realpath(path), maxFiles - 1, log);
-    return (await reopen()).size;
+    return reopen();
   };
 
   const append = async (json: Uint8Array): Promise<void> => {
-    const size = await makeRoom(json.length + 2 * NEWLINE.length);
+    const target = await makeRoom(json.length + 2 * NEWLINE.length);
     // A crash or a full disk can leave half a line, which must not take the next one with it.
-    const midLine = !endsWell && (await endsMidLine(file, size));
-    endsWell = false;
-    await file.appendFile(Buffer.concat(midLine ? [NEWLINE, json, NEWLINE] : [json, NEWLINE]));
-    endsWell = true;
+    const midLine = !target.endsWell && (await endsMidLine(target));
+    target.endsWell = false;
+    await target.file.appendFile(Buffer.concat(midLine ? [NEWLINE, json, NEWLINE] : [json, NEWLINE]));
+    target.endsWell = true;
   };
 
+  let writing: Promise<unknown> = after.then(reopen).catch((error: unknown) => {
+    log(`WARNING: --record: ${fileProblem(path, error)} Nothing is recorded until that is mended.`, 'warn');
+  });
   return {
     export(spans, done) {
+      // The queue tries again when a disk is slow to answer. Each try would wait here, and be written in the end.
+      if (isAppending) return done({ code: ExportResultCode.FAILED, error: new Error('the disk does not answer') });
       const json = JsonTraceSerializer.serializeRequest(spans) ?? Buffer.alloc(0);
-      // In turn, because the queue tries again when a disk is slow to answer.
+      isAppending = true;
       writing = writing
         .then(() => append(json))
+        .finally(() => (isAppending = false))
         .then(
           () => done({ code: ExportResultCode.SUCCESS }),
           (error: Error) => done({ code: ExportResultCode.FAILED, error }),
         );
     },
-    shutdown: () => writing.then(() => file.close()),
+    shutdown: () => writing.then(() => current?.file.close()),
   };
 }
 
-async function endsMidLine(file: FileHandle, size: number): Promise<boolean> {
-  return size > 0 && !(await file.read(Buffer.alloc(1), 0, 1, size - 1)).buffer.equals(NEWLINE);
+async function endsMidLine({ file, found }: OpenFile): Promise<boolean> {
+  if (!found.isFile() || found.size === 0) return false;
+  return !(await file.read(Buffer.alloc(1), 0, 1, found.size - 1)).buffer.equals(NEWLINE);
 }

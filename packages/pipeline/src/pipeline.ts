@@ -27,6 +27,8 @@ export interface Host extends Pick<DecodeContext, 'afterSending'> {
   /** When a deep queue drains, thousands of verdicts come due at once. Other work gets a turn after this many. */
   reportsPerTick: number;
   spanOf: SpanSource;
+  /** Its log counts a failure that repeats, so `onStatus` is told of each one. */
+  countsRepeats?: boolean;
   onEvent?(event: PipelineEvent): void;
   onSlow?: OnSlow;
 }
@@ -174,7 +176,7 @@ export class Pipeline {
 
   /** Tells the user of a change in the state of `subject`. */
   status(subject: string, status: SourceStatus): void {
-    if (this.#statuses.get(subject) === status.message) return;
+    if (this.#statuses.get(subject) === status.message && (status.ok || !this.#host.countsRepeats)) return;
     this.#statuses.set(subject, status.message);
     this.guard.run(() => this.#options.onStatus?.(subject, status));
   }

@@ -1,4 +1,6 @@
+export type { Level, Log } from './log.ts';
 export type { ProxyOptions } from './options.ts';
-export { ListenError, type RunningProxy, startProxy } from './proxy.ts';
+export { ListenError } from './ports.ts';
+export { type RunningProxy, startProxy } from './proxy.ts';
 export { isPlainPath } from './traffic/allowed-routes.ts';
 export { loadPropagators, PROPAGATORS } from './traffic/propagators.ts';

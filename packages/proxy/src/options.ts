@@ -2,6 +2,7 @@ import type { Worker } from 'node:worker_threads';
 import type { TextMapPropagator } from '@opentelemetry/api';
 import type { RequestRow } from '@tokenwait/core';
 import type { Transport } from '@tokenwait/signals';
+import type { Log } from './log.ts';
 
 export interface UpstreamOptions extends Transport {
   name: string;
@@ -14,6 +15,8 @@ export interface ProxyOptions {
   port: number;
   adminHost: string;
   adminPort: number;
+  /** Where the admin port cannot be had, forward all the same, and take it once it can. */
+  waitsForAdminPort?: boolean;
   /** Names that the admin port answers to, besides its own. */
   adminAllowedHosts?: string[];
   adminToken?: string;
@@ -47,5 +50,7 @@ export interface ProxyOptions {
   maxQueuedBytes?: number;
   /** For each finished request that the worker's `sendsRow` picks. */
   onRow?(row: RequestRow): void;
-  log(line: string): void;
+  log: Log;
+  /** How many lines of output could not be written. */
+  droppedLogLines?(): number;
 }

@@ -1,11 +1,11 @@
-import type { AddressInfo } from 'node:net';
+import { setTimeout as delay } from 'node:timers/promises';
 import { Guard, now, Wire } from '@tokenwait/wire';
-import type { FastifyInstance } from 'fastify';
 import { adminServer } from './admin/admin-server.ts';
 import type { Status } from './link/protocol.ts';
 import { WorkerLink } from './link/worker-link.ts';
+import { RepeatCounter } from './log.ts';
 import type { ProxyOptions } from './options.ts';
-import { systemCodeOf } from './traffic/errors.ts';
+import { listen, listenPatiently, urlOf, whenTaken } from './ports.ts';
 import { fastPathWorks } from './traffic/fast-path-check.ts';
 import { TrafficServer } from './traffic/traffic-server.ts';
 import { Rotation, Upstream } from './traffic/upstream.ts';
@@ -14,25 +14,34 @@ export interface RunningProxy {
   url: string;
   adminUrl: string;
   status(): Status;
-  /** Fails readiness, drains, ends what is left and flushes. A second call ends the draining at once. */
-  close(): Promise<void>;
+  /**
+   * Fails readiness, drains, ends what is left and flushes. A second call cuts the drain and shortens the flush.
+   * `workerStopped` is false where that thread is in a system call that hangs, for which `process.exit` would wait.
+   */
+  close(): Promise<{ workerStopped: boolean }>;
 }
 
-/** Node accepts one connection in each turn, so a burst outgrows its default of 511. The kernel lowers this to its own limit. */
-const BACKLOG = 65_535;
-
-/** A port that cannot be opened. The message is for the user. */
-export class ListenError extends Error {}
+// After the drain. With the last bytes of replies and the log, they make up the 15 s that docs/proxy.md promises.
+const FLUSH_LIMIT_MS = 10_000;
+const STOP_LIMIT_MS = 2000;
+/** What each of the two gets after a second signal. It is enough for a sound collector to take the cut requests' spans. */
+const HURRIED_LIMIT_MS = 700;
+/** A proxy that was signalled just before we started frees the port for clients within about a second. */
+const PORT_WAIT_MS = 2000;
+/** And it hands the admin port over within this, once we listen for clients. */
+const HANDOVER_WAIT_MS = 1000;
 
 /** Starts the two ports on this thread, which only forwards, and a worker thread for all of the analysis. */
-export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
-  const { log } = options;
+export async function startProxy(given: ProxyOptions): Promise<RunningProxy> {
+  const repeats = new RepeatCounter(given.log);
+  const { log } = repeats;
+  const options = { ...given, log };
   const worker = new WorkerLink(options);
   const [fastPath] = await Promise.all([options.fastPath && fastPathWorks(), worker.start()]);
   if (options.fastPath && !fastPath)
-    log('The fast path for chunks failed its check, so it is off. That costs only CPU.');
+    log('The fast path for chunks failed its check, so it is off. That costs only CPU.', 'warn');
 
-  const guard = new Guard((message) => log(`tokenwait: ${message}`));
+  const guard = new Guard((message) => log(`tokenwait: ${message}`, 'error'));
   const wire = new Wire(worker.send, guard);
   const upstreams = options.upstreams.map((each) => new Upstream(each, { ...options, fastPath }));
   const traffic = new TrafficServer({
@@ -43,10 +52,15 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
     budget: { maxBodyBytes: options.maxBodyBytes, freeBytes: options.maxHeldBodyBytes },
   });
 
-  let closing: Promise<void> | undefined;
+  let closing: ReturnType<RunningProxy['close']> | undefined;
   const status = (): Status => {
     const ofWorker = worker.status;
-    return { inFlight: traffic.inFlight, ...ofWorker, internalErrors: ofWorker.internalErrors + guard.errors };
+    return {
+      inFlight: traffic.inFlight,
+      ...ofWorker,
+      internalErrors: ofWorker.internalErrors + guard.errors,
+      droppedLogLines: options.droppedLogLines?.() ?? 0,
+    };
   };
   const admin = adminServer({
     access: {
@@ -63,45 +77,77 @@ export async function startProxy(options: ProxyOptions): Promise<RunningProxy> {
   const exportMetrics = (): void => void worker.ask('exportMetrics', now(), status()).catch(() => {});
   const metricsTimer = options.metricsIntervalMs && setInterval(exportMetrics, options.metricsIntervalMs).unref();
 
-  const shutDown = async (): Promise<void> => {
+  const [stopping, hurry, stopped] = [new AbortController(), new AbortController(), new AbortController()];
+  /** Whether `work` ended in time. */
+  const within = (limitMs: number, work: Promise<unknown>): Promise<boolean> => {
+    const limit = delay(limitMs - HURRIED_LIMIT_MS, undefined, { signal: hurry.signal, ref: false })
+      .catch(() => {})
+      .then(() => delay(HURRIED_LIMIT_MS, false, { ref: false }));
+    return Promise.race([work.then(() => true), limit]);
+  };
+
+  /** Otherwise our probes would speak for a new proxy, and say for the whole of our drain that it is not ready. */
+  const handOverAdminPort = async (): Promise<void> => {
+    await whenTaken(options, stopped.signal);
+    log('Another program now listens for the clients, so the admin port is left to it.');
+    await admin.close();
+  };
+  const shutDown = async (): ReturnType<RunningProxy['close']> => {
+    stopping.abort();
     const limit = setTimeout(() => traffic.cut(), options.drainTimeoutMs);
+    const wasListening = traffic.app.server.listening;
+    await traffic.stopListening();
+    if (wasListening && options.port !== 0) void handOverAdminPort().catch(() => {});
     await traffic.drain();
     clearTimeout(limit);
     clearInterval(metricsTimer);
-    await Promise.all([worker.close(status()), ...upstreams.map((upstream) => upstream.close())]);
+    await Promise.all(upstreams.map((upstream) => upstream.close()));
+    if (!(await within(FLUSH_LIMIT_MS, worker.flush(status()))))
+      log('The time for exporting is up. What is left is counted as lost.', 'warn');
+    const workerStopped = await within(STOP_LIMIT_MS, worker.stop());
     wire.stop();
+    stopped.abort();
     await admin.close();
+    repeats.flush();
+    return { workerStopped };
   };
-  const close = (): Promise<void> => {
-    if (closing) traffic.cut();
+  const close: RunningProxy['close'] = () => {
+    if (closing) {
+      traffic.cut();
+      hurry.abort();
+    }
     closing ??= shutDown();
     return closing;
   };
 
   try {
-    const adminUrl = await listen(admin, options.adminHost, options.adminPort, '--admin-host or --admin-port');
+    const adminPlace = { host: options.adminHost, port: options.adminPort, flags: '--admin-host or --admin-port' };
+    let adminFailure: Error | undefined;
+    const adminUrl = await listen(admin, adminPlace).catch((error: Error) => {
+      if (!options.waitsForAdminPort) throw error;
+      adminFailure = error;
+      return urlOf(adminPlace.host, adminPlace.port);
+    });
     worker.begin(adminUrl);
-    const url = await listen(traffic.app, options.host, options.port, '--host or --port');
-    log(`Listening on ${url}, admin on ${adminUrl}`);
-    if (options.adminToken === undefined && !/^http:\/\/(127\.|\[::1\])/.test(adminUrl)) {
-      log('The admin port is open beyond loopback, with no --admin-token. It shows model and tenant names.');
+    const place = { host: options.host, port: options.port, flags: '--host or --port' };
+    const url = await listenPatiently(traffic.app, place, AbortSignal.timeout(PORT_WAIT_MS));
+    if (adminFailure) {
+      const opened = listenPatiently(admin, adminPlace, stopping.signal).then(
+        () => log('The admin port is open now.'),
+        () => {},
+      );
+      await Promise.race([opened, delay(HANDOVER_WAIT_MS)]);
     }
+    log(`Listening on ${url}, admin on ${adminUrl}`);
+    if (adminFailure && !admin.server.listening) {
+      const consequence = 'Traffic flows, but there are no probes, metrics or page until that port can be had.';
+      log(`WARNING: ${adminFailure.message} ${consequence}`, 'warn');
+    }
+    if (options.adminToken === undefined && !/^http:\/\/(127\.|\[::1\])/.test(adminUrl))
+      log('The admin port is open beyond loopback, with no --admin-token. It shows model and tenant names.', 'warn');
     return { url, adminUrl, status, close };
   } catch (error) {
     await close();
     throw error;
   }
-}
-
-async function listen(app: FastifyInstance, host: string, port: number, flags: string): Promise<string> {
-  // For `localhost` Fastify opens a second server, which would miss upgrades and the drain.
-  await app
-    .listen({ host: host === 'localhost' ? '127.0.0.1' : host, port, backlog: BACKLOG })
-    .catch((error: Error) => {
-      const code = systemCodeOf(error);
-      const reason = code === 'EADDRINUSE' ? 'another program has that port' : code;
-      throw new ListenError(`Cannot listen on ${host}:${port}: ${reason}. Choose another with ${flags}.`);
-    });
-  const bound = app.server.address() as AddressInfo;
-  return `http://${bound.family === 'IPv6' ? `[${bound.address}]` : bound.address}:${bound.port}`;
 }

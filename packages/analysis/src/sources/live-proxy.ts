@@ -12,7 +12,7 @@ const isRow = (row: Json): boolean => Boolean(row?.phases && row.wait && isPlace
 export async function readLiveProxy(api: Api, sinceMs: number | undefined, collector: Collector): Promise<ReadOutcome> {
   // These come first, so that a request which gets its verdict meanwhile is in both lists, and not in neither.
   const provisional = listOf((await api.get('/api/now')).json?.requests).filter(isRow);
-  let [after, read, oldestMs] = [0, 0, Number.POSITIVE_INFINITY];
+  let [after, read, earlier, oldestMs] = [0, 0, 0, Number.POSITIVE_INFINITY];
   for (let total: number | undefined; total === undefined || after < total; ) {
     const reply = await api.get('/api/requests', { after });
     if (reply.status !== 200 || !Array.isArray(reply.json?.requests)) throw api.refusal(reply);
@@ -23,6 +23,7 @@ export async function readLiveProxy(api: Api, sinceMs: number | undefined, colle
       collector.addRow(row);
       oldestMs = Math.min(oldestMs, row.startMs);
       read++;
+      if (row.startMs < reply.json.startedMs) earlier++;
     }
     if (reply.json.requests.length === 0 || !(reply.json.next > after)) break;
     after = reply.json.next;
@@ -35,8 +36,11 @@ export async function readLiveProxy(api: Api, sinceMs: number | undefined, colle
   return {
     scope: 'Read the requests that the proxy has in memory.',
     gaps: matters ? [`The proxy has forgotten its oldest ${plural(forgotten, 'request')}.`] : [],
-    remarks:
-      early > 0 ? [`Any verdict is provisional for ${plural(early, 'request')}, still open or only just ended.`] : [],
+    remarks: [
+      early > 0 && `Any verdict is provisional for ${plural(early, 'request')}, still open or only just ended.`,
+      earlier > 0 &&
+        `It has ${plural(earlier, 'request')} from before its restart, from the end of its record file. The file may hold more.`,
+    ].filter((remark) => remark !== false),
     whyEmpty: 'the proxy lists no request yet.',
   };
 }

@@ -114,6 +114,12 @@ export const PROXY_SETTINGS = {
     doc: "Required on the admin port, but for its probes. Set it as an environment variable: other users can see a program's flags.",
   },
   ...OTLP_SETTINGS,
+  logFormat: {
+    takes: 'FORMAT',
+    parse: value.oneOf('text', 'json'),
+    default: 'text',
+    doc: '`text`, or `json` for one object on each line, with `time`, `level` and `msg`.',
+  },
   record: { takes: 'FILE', parse: value.path, doc: 'Append spans to this file, as OTLP JSON lines.' },
   maxRecordSize: {
     takes: 'SIZE',
@@ -229,7 +235,7 @@ export const PROXY_SETTINGS = {
     takes: 'DURATION',
     parse: value.milliseconds,
     default: '10m',
-    doc: 'For open requests to finish after SIGTERM.',
+    doc: 'For open requests to finish after SIGTERM. The process ends at most 15 s later.',
   },
   maxBodySize: { takes: 'SIZE', parse: value.byteSize, default: '64MiB', doc: 'Of one request. Larger ones get 413.' },
   maxHeldBodies: {

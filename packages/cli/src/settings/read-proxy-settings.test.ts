@@ -5,7 +5,7 @@ import { type Environment, type Flags, flagOf } from './table.ts';
 
 const read = (flags: Flags, env: Environment = {}) => readProxySettings({ upstream: 'vllm:8000', ...flags }, env);
 
-test('only a setting that says where and what to forward, or who may connect, can stop the start', () => {
+test('only a setting that says where and what to forward can stop the start', () => {
   const fatal = Object.keys(PROXY_SETTINGS).filter((name) => {
     try {
       expect(read({ [name]: '' }).warnings[0]).toContain(flagOf(name));
@@ -16,7 +16,7 @@ test('only a setting that says where and what to forward, or who may connect, ca
     }
   });
   expect(fatal.join(' ')).toBe(
-    'upstream upstreamCa upstreamCert upstreamKey host port allowRoute adminHost adminPort adminToken ' +
+    'upstream upstreamCa upstreamCert upstreamKey host port allowRoute ' +
       'uploadTimeout connectTimeout headersTimeout idleTimeout drainTimeout maxBodySize maxHeldBodies',
   );
 });
@@ -53,6 +53,15 @@ test.each<Flags>([{ otlpEndpoint: 'localhost:8081' }, { otlpEndpoint: 'collector
     expect(read(flags)).toMatchObject({ otlp: { traces: undefined }, warnings: [expect.any(String)] });
   },
 );
+
+test('an empty --admin-token locks the admin port, and does not open it', () => {
+  const [first, second] = [read({ adminToken: '' }), read({ adminToken: ' ' })];
+  expect([first.settings.adminToken?.length, first.warnings[1]]).toEqual([
+    36,
+    expect.stringContaining('but its probes'),
+  ]);
+  expect(second.settings.adminToken).not.toBe(first.settings.adminToken);
+});
 
 const GRPC = { OTEL_EXPORTER_OTLP_PROTOCOL: 'grpc', OTEL_EXPORTER_OTLP_ENDPOINT: 'c:4317' };
 const METRICS = { OTEL_METRICS_EXPORTER: 'otlp' };

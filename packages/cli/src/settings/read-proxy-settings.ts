@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { PROPAGATORS } from '@tokenwait/proxy';
 import type { OtlpTarget } from '@tokenwait/proxy/worker';
 import { readLeniently } from './lenient.ts';
@@ -5,9 +6,8 @@ import { otlpTargetsOf } from './otlp-targets.ts';
 import { PROXY_SETTINGS, type ProxySettings } from './proxy-settings.ts';
 import { type Environment, type Flags, flagOf, readSettings } from './table.ts';
 
-/** These say where and what to forward, and who may connect. Every other setting is telemetry, and cannot stop the start. */
-const ESSENTIAL =
-  /^(upstream(Ca|Cert|Key)?|host|port|allowRoute|admin(Host|Port|Token)|\w+Timeout|maxBodySize|maxHeldBodies)$/;
+/** These say where and what to forward. Every other setting is telemetry, and cannot stop the start. */
+const ESSENTIAL = /^(upstream(Ca|Cert|Key)?|host|port|allowRoute|\w+Timeout|maxBodySize|maxHeldBodies)$/;
 
 export interface ProxySetup {
   settings: ProxySettings;
@@ -23,6 +23,10 @@ export function readProxySettings(flags: Flags, env: Environment): ProxySetup {
   const warn = (problem: string): void => void warnings.add(problem);
   const settings = readLeniently(PROXY_SETTINGS, flags, env, warn);
   dropMismatches(settings, warn);
+  if (flags.adminToken !== undefined && settings.adminToken === undefined) {
+    warn('The admin port was meant to need a token, so it answers nothing but its probes.');
+    settings.adminToken = randomUUID();
+  }
   const otlp = otlpTargetsOf(settings, flags, env, warn);
   if (settings.isolateTenants && !settings.tenantHeader) {
     warn(

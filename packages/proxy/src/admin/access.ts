@@ -1,12 +1,13 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import { isIP } from 'node:net';
 import type { FastifyInstance } from 'fastify';
+import type { Log } from '../log.ts';
 
 export interface Access {
   /** In lower case. */
   names: string[];
   token: string | undefined;
-  log(line: string): void;
+  log: Log;
 }
 
 /** Probes carry no token and any `Host`, and learn only that the proxy is up. */
@@ -24,14 +25,12 @@ export type Gate = (
 
 export function gateOf({ names, token, log }: Access): Gate {
   const expected = token === undefined ? undefined : digestOf(Buffer.from(token));
-  const reported = new Set<number>();
   return (host, authorization) => {
     const knowsHost = isOurs(host ?? '', names);
     if (knowsHost && (!expected || timingSafeEqual(expected, digestOf(tokenIn(authorization))))) return undefined;
     const status = knowsHost ? 401 : 421;
     // Prometheus and vLLM show a status at most, so their operator needs to hear it from us.
-    if (!reported.has(status)) log(`admin: a request got ${status}, and others may follow. ${REFUSALS[status]}`);
-    reported.add(status);
+    log(`admin: a request got ${status}. ${REFUSALS[status]}`, 'warn');
     return { status, message: REFUSALS[status] };
   };
 }

@@ -1,5 +1,6 @@
 import type { RequestRow } from '@tokenwait/core';
 import type { Counts } from '@tokenwait/pipeline';
+import type { Level } from '../log.ts';
 
 /** What the worker knows of the proxy's state. */
 export interface WorkerStatus {
@@ -20,6 +21,8 @@ export interface Status extends Counts, Pick<WorkerStatus, 'stuck'> {
   workerRestarts: number;
   /** Handed to the worker, and not yet read by it. */
   workerQueuedBytes: number;
+  /** Of the log and of slow requests, because their terminal, pipe or file did not take them. */
+  droppedLogLines: number;
 }
 
 /** What the forwarding thread can ask of the worker. Arguments and answers are copied between the threads. */
@@ -30,7 +33,7 @@ export interface Questions {
   /** `at` is when it was asked, on the wire's clock. A worker that is behind answers as of then. */
   metrics(at: number, accept: string | undefined, status: Status): Promise<{ contentType: string; text: string }>;
   /** One page of the finished requests from number `after` on, as JSON. */
-  requests(after: number): string;
+  requests(after: number): Promise<string>;
   /** The reply to `/api/now`, as JSON. `epochMs` is the same moment as `at`. */
   now(at: number, epochMs: number): string;
   /** Takes an OTLP message, which may be compressed with gzip or deflate. */
@@ -55,7 +58,7 @@ export type FromWorker =
   /** It has read a batch of this many bytes. */
   | { type: 'read'; bytes: number; status: WorkerStatus }
   | { type: 'answer'; id: number; value: unknown; status: WorkerStatus }
-  | { type: 'log'; line: string }
+  | { type: 'log'; line: string; level?: Level }
   | { type: 'row'; row: RequestRow };
 
 /** Of an OTLP message, before and after inflating. It is gRPC's default limit, and vLLM's batches are well under it. */

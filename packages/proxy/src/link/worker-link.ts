@@ -1,3 +1,4 @@
+import { setTimeout as delay } from 'node:timers/promises';
 import type { Worker } from 'node:worker_threads';
 import { now, type WireMessage } from '@tokenwait/wire';
 import type { ProxyOptions } from '../options.ts';
@@ -17,8 +18,8 @@ const MAX_FLUSH_DELAYS = 15;
 const MAX_QUEUED_BYTES = 64 * 2 ** 20;
 /** The worker's longest honest silence is about a second, for a body of the largest size. */
 const HANG_MS = 10_000;
-/** At shutdown it judges all that it still holds in one go, which for a deep queue takes longer. */
-const SHUTDOWN_HANG_MS = 60_000;
+/** It loads in well under a second. Traffic waits no longer than this for one that is stuck, as on a certificate's disk. */
+const START_WAIT_MS = 5000;
 /** So that a worker which dies at every start does not take the core from the streams. */
 const RESTART_DELAY_MS = 1000;
 
@@ -43,20 +44,22 @@ export class WorkerLink {
   #silentMs = 0;
   #lastMessageAt = 0;
   #lastQuestionId = 0;
-  /** Until then, a worker that fails stops the start, and is not replaced. */
-  #hasStarted = false;
+  /** Settles when the last worker's thread has ended, which it cannot while it is in a system call that hangs. */
+  #stopped: Promise<unknown> = Promise.resolve();
   #closing = false;
 
   constructor(options: ProxyOptions) {
     this.#options = options;
   }
 
-  /** Rejects with the worker's own error if it cannot start. */
-  start(): Promise<void> {
+  /** Resolves when the worker is ready, or has failed, or is taking too long. */
+  async start(): Promise<void> {
     const worker = this.#startWorker();
-    return new Promise((resolve, reject) => {
-      worker.on('message', (message: FromWorker) => message.type === 'ready' && resolve()).once('error', reject);
+    if (!worker) return;
+    const settled = new Promise<void>((resolve) => {
+      worker.on('message', (message: FromWorker) => message.type === 'ready' && resolve()).once('exit', resolve);
     });
+    await Promise.race([settled, delay(START_WAIT_MS, undefined, { ref: false })]);
   }
 
   /** Call it once the ports are open. */
@@ -89,7 +92,7 @@ export class WorkerLink {
   }
 
   /** As of the worker's last message, of which there are several a second. */
-  get status(): Omit<Status, 'inFlight'> {
+  get status(): Omit<Status, 'inFlight' | 'droppedLogLines'> {
     return {
       stuck: this.#status.stuck,
       ...addCounts(this.#countsOfEarlierWorkers, this.#status.counts),
@@ -102,17 +105,29 @@ export class WorkerLink {
     return this.#status.ranks?.get(replica) ?? 0;
   }
 
-  /** Exports what the worker holds, and ends it. */
-  async close(status: Status): Promise<void> {
+  /** Lets the worker export what it holds. */
+  async flush(status: Status): Promise<void> {
     this.#closing = true;
     clearTimeout(this.#restart);
     await this.ask('shutdown', now(), status).catch(() => {});
-    clearTimeout(this.#timer);
-    this.#retire();
   }
 
-  #startWorker(): Worker {
-    const worker = this.#options.startWorker();
+  /** Counts what the worker still holds as lost, at once. Resolves when its thread has ended. */
+  async stop(): Promise<void> {
+    clearTimeout(this.#timer);
+    this.#retire();
+    await this.#stopped;
+  }
+
+  #startWorker(): Worker | undefined {
+    let worker: Worker;
+    try {
+      worker = this.#options.startWorker();
+    } catch (error) {
+      // The system had no thread to give, as under a limit on processes.
+      this.#failed(`could not start (${(error as NodeJS.ErrnoException).code})`);
+      return undefined;
+    }
     this.#worker = worker;
     this.#silentMs = 0;
     this.#queue = new WireQueue(
@@ -131,8 +146,7 @@ export class WorkerLink {
     this.#silentMs = 0;
     if ('status' in message) this.#status = message.status;
     if (message.type === 'read' && this.#queue) this.#queue.queuedBytes -= message.bytes;
-    else if (message.type === 'ready') this.#hasStarted = true;
-    else if (message.type === 'log') this.#options.log(message.line);
+    else if (message.type === 'log') this.#options.log(message.line, message.level);
     else if (message.type === 'row') this.#options.onRow?.(message.row);
     else if (message.type === 'answer') {
       this.#questions.get(message.id)?.resolve(message.value);
@@ -148,30 +162,26 @@ export class WorkerLink {
     this.#silentMs += nextMs;
     if (busy) return;
     this.#queue?.flush();
-    const limitMs = this.#closing ? SHUTDOWN_HANG_MS : HANG_MS;
-    if (this.#worker && this.#silentMs > limitMs) this.#replace(this.#worker, `did not answer for ${limitMs / 1000} s`);
+    if (this.#worker && this.#silentMs > HANG_MS) this.#replace(this.#worker, `did not answer for ${HANG_MS / 1000} s`);
   }
 
   #replace(worker: Worker, reason: string): void {
     if (worker !== this.#worker) return;
     this.#retire();
-    if (!this.#hasStarted) return;
-    this.#options.log(`The worker thread ${reason}. Traffic flows on, and what it held is counted as lost.`);
-    this.#restartLater();
+    this.#failed(reason);
   }
 
-  #restartLater(): void {
-    if (this.#closing) return;
-    this.#restart = setTimeout(() => {
-      try {
-        this.#startWorker();
+  #failed(reason: string): void {
+    this.#options.log(`The worker thread ${reason}. Traffic flows on, and what it held is counted as lost.`, 'error');
+    // Not before the old one has ended. On a disk that hangs, each would take one more thread of libuv's pool.
+    void this.#stopped.then(() => {
+      if (this.#closing) return;
+      this.#restart = setTimeout(() => {
+        if (!this.#startWorker()) return;
         this.#counts.workerRestarts++;
         if (this.#beginning) this.ask('begin', ...this.#beginning).catch(() => {});
-      } catch {
-        // The system had no thread to give, as under a limit on processes.
-        this.#restartLater();
-      }
-    }, RESTART_DELAY_MS);
+      }, RESTART_DELAY_MS);
+    });
   }
 
   /** Ends the worker, and counts the requests that it had not yet reported as unobserved. */
@@ -179,7 +189,7 @@ export class WorkerLink {
     const { counts, keptRequests } = this.#status;
     this.#counts.unobservedRequests += (this.#queue?.admittedRequests ?? 0) - keptRequests - counts.requestsSampledOut;
     this.#countsOfEarlierWorkers = addCounts(this.#countsOfEarlierWorkers, finalCounts(this.#status));
-    void this.#worker?.terminate();
+    if (this.#worker) this.#stopped = Promise.resolve(this.#worker.terminate());
     this.#worker = this.#queue = undefined;
     this.#status = NO_STATUS;
     for (const { reject } of this.#questions.values()) reject(new WorkerDown());

@@ -1,11 +1,19 @@
 import { type IncomingMessage, type Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
+import { setTimeout as delay } from 'node:timers/promises';
 import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
+import { stopAccepting } from '../ports.ts';
 import { clientErrorCodeOf, rawError } from './errors.ts';
 import { Exchange, type ExchangeContext } from './exchange.ts';
 import { headOf, pairsOf } from './headers.ts';
 
 const REQUEST_HEADERS_TIMEOUT_MS = 60_000;
+/**
+ * A client cannot tell whether a request ran that it sent just as we closed its connection. So a drain closes idle
+ * connections only after this long without any request. A busy client has by then had a reply with `Connection: close`.
+ */
+const IDLE_GRACE_MS = 1000;
+const DRAIN_CHECK_MS = 10;
 /** For replies that have ended but are still on their way to the client. */
 const LAST_BYTES_MS = 2000;
 
@@ -17,14 +25,17 @@ export class TrafficServer {
   readonly #latest = new WeakMap<Socket, ServerResponse>();
   /** A pipelined reply has no socket until its turn, and would never hear that the client left. */
   readonly #pipelined = new WeakMap<Socket, Set<Exchange>>();
-  #onIdle: (() => void) | undefined;
+  readonly #sockets = new Set<Socket>();
+  /** While draining, for how long no request has been open. It is counted in checks, which a pause of the process is not. */
+  #idleMs = 0;
+  #isCut = false;
 
   constructor(context: Omit<ExchangeContext, 'onFinished'>) {
     this.#context = {
       ...context,
       onFinished: (exchange) => {
         this.#open.delete(exchange);
-        if (this.#open.size === 0) this.#onIdle?.();
+        this.#idleMs = 0;
       },
     };
     // Taken over before routing and body parsing, so Fastify judges no path, method or content type.
@@ -41,6 +52,9 @@ export class TrafficServer {
       frameworkErrors: (_error, request, reply) => forward(request, reply),
     });
     this.app.addHook('onRequest', forward);
+    this.app.server.on('connection', (socket: Socket) => {
+      if (!this.#sockets.has(socket)) this.#sockets.add(socket.once('close', () => this.#sockets.delete(socket)));
+    });
     this.app.server.on('upgrade', (request, socket, head) => this.#upgrade(request, socket as Socket, head));
   }
 
@@ -48,22 +62,32 @@ export class TrafficServer {
     return this.#open.size;
   }
 
-  /** Stops listening, and waits until the open requests have ended or `cut` has been called. */
+  /** Frees the port, and tells each connection with its next reply that it is to close. */
+  async stopListening(): Promise<void> {
+    await stopAccepting(this.app.server);
+    for (const socket of this.#sockets) {
+      // Only the last, since those before it may be pipelined. It changes nothing once the headers have left.
+      const latest = this.#latest.get(socket);
+      if (latest) latest.shouldKeepAlive = false;
+    }
+  }
+
+  /** Waits until the clients have gone or fallen silent, or `cut` has been called, and then closes their connections. */
   async drain(): Promise<void> {
-    const { server } = this.app;
-    const closed = new Promise((resolve) => server.close(resolve));
-    if (this.#open.size > 0) await new Promise<void>((resolve) => (this.#onIdle = resolve));
-    const sweep = setInterval(() => server.closeIdleConnections(), 20);
-    const limit = setTimeout(() => {
-      this.cut();
-      server.closeAllConnections();
-    }, LAST_BYTES_MS);
-    await closed;
-    clearInterval(sweep);
-    clearTimeout(limit);
+    const isBusy = (): boolean => this.#open.size > 0 || (this.#sockets.size > 0 && this.#idleMs < IDLE_GRACE_MS);
+    for (this.#idleMs = 0; isBusy() && !this.#isCut; this.#idleMs += DRAIN_CHECK_MS) await delay(DRAIN_CHECK_MS);
+    for (let waitedMs = 0; this.#sockets.size > 0 && waitedMs < LAST_BYTES_MS; waitedMs += DRAIN_CHECK_MS) {
+      // Node's `closeIdleConnections` would throw away what a reply that has ended has yet to send.
+      for (const socket of this.#sockets) if (this.#latest.get(socket)?.writableFinished !== false) socket.destroy();
+      await delay(DRAIN_CHECK_MS);
+    }
+    this.cut();
+    for (const socket of this.#sockets) socket.destroy();
+    this.app.server.close();
   }
 
   cut(): void {
+    this.#isCut = true;
     for (const exchange of this.#open.keys()) exchange.fail('drain_timeout');
   }
 

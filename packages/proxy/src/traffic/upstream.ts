@@ -5,6 +5,7 @@ import type { ProxyOptions, UpstreamOptions } from '../options.ts';
 import { ChunkFastPath } from './chunk-fast-path.ts';
 import { systemCodeOf } from './errors.ts';
 import { RankPicker } from './rank-picker.ts';
+import { steadyLookup } from './steady-lookup.ts';
 
 /** vLLM closes a connection that has been idle for 5 s. */
 const KEEP_ALIVE_MS = 3000;
@@ -45,7 +46,8 @@ export class Upstream {
   /** Shared, since it keeps the TLS sessions. Reads over TLS do not take the fast path. */
   readonly #connectTls: buildConnector.connector | undefined;
   readonly #idle: Connection[] = [];
-  #failure: string | undefined;
+  readonly #lookup = steadyLookup();
+  #isUnreachable = false;
 
   constructor(replica: UpstreamOptions, options: Options) {
     this.replica = replica;
@@ -55,7 +57,7 @@ export class Upstream {
     if (options.injectUsage) void this.server.ask();
     this.#connectTls =
       replica.url.protocol === 'https:'
-        ? buildConnector({ timeout: options.connectTimeoutMs, ...transportOf(replica) })
+        ? buildConnector({ timeout: options.connectTimeoutMs, lookup: this.#lookup, ...transportOf(replica) })
         : undefined;
   }
 
@@ -67,7 +69,9 @@ export class Upstream {
     const fastPath = new ChunkFastPath();
     const onread = this.#options.fastPath ? fastPath.onread : undefined;
     const { socketPath } = this.replica;
-    const connect = this.#connectTls ?? buildConnector({ timeout: this.#options.connectTimeoutMs, socketPath, onread });
+    const connect =
+      this.#connectTls ??
+      buildConnector({ timeout: this.#options.connectTimeoutMs, lookup: this.#lookup, socketPath, onread });
     const client = new Client(this.replica.url.origin, {
       keepAliveTimeout: KEEP_ALIVE_MS,
       keepAliveMaxTimeout: KEEP_ALIVE_MS,
@@ -106,11 +110,12 @@ export class Upstream {
     const failure = error ? systemCodeOf(error) : undefined;
     this.skipUntil = failure === 'UND_ERR_CONNECT_TIMEOUT' ? performance.now() + SKIP_AFTER_HANG_MS : 0;
     if (failure) this.server.wentAway();
-    if (failure === this.#failure) return;
-    this.#failure = failure;
+    if (!failure && !this.#isUnreachable) return;
+    this.#isUnreachable = failure !== undefined;
     const hint = HINTS.find(([code]) => code.test(failure ?? ''))?.[1] ?? '';
     this.#options.log(
       `${this.replica.name}: ${failure ? `cannot connect (${failure})${hint}` : 'accepts connections again'}`,
+      failure ? 'error' : 'info',
     );
   }
 }

@@ -1,4 +1,5 @@
 import { formatSeconds, type Notice, type Report } from '@tokenwait/core';
+import type { Log } from '../log.ts';
 
 const NO_BLOCKERS = 'Measured phases stay exact, but no blocker is named and most waits are unexplained.';
 
@@ -17,11 +18,11 @@ const FINDINGS = {
 /** Says what each server offers and which flag would give more, once for each finding. */
 export class Advice {
   readonly #said = new Set<string>();
-  readonly #log: (line: string) => void;
+  readonly #log: Log;
   readonly #injectUsage: boolean;
   #adminUrl = '';
 
-  constructor(log: (line: string) => void, injectUsage: boolean) {
+  constructor(log: Log, injectUsage: boolean) {
     this.#log = log;
     this.#injectUsage = injectUsage;
   }
@@ -76,6 +77,7 @@ export class Advice {
       const { seconds, requests } = notice;
       this.#log(
         `${replica}: STUCK. The engine has made no step for ${formatSeconds(seconds)}, with ${requests} open requests.`,
+        'error',
       );
     } else if (notice.kind === 'unstuck')
       this.#log(`${replica}: stepping again, after ${formatSeconds(notice.seconds)}.`);

@@ -1,8 +1,10 @@
+import { setTimeout as delay } from 'node:timers/promises';
 import type { MessagePort } from 'node:worker_threads';
 import { type RequestRow, targetRulesOf } from '@tokenwait/core';
 import { Pipeline, type PipelineOptions, type ReplicaOptions } from '@tokenwait/pipeline';
 import { readBatch } from '../link/batch.ts';
 import type { FromWorker, Questions, ToWorker, WorkerStatus } from '../link/protocol.ts';
+import type { Log } from '../log.ts';
 import { Advice } from './advice.ts';
 import { Metrics, type Waiting } from './metrics/metrics.ts';
 import type { MetricExporter } from './otlp-out/metric-exporter.ts';
@@ -18,6 +20,9 @@ export interface WorkerOptions {
   version: string;
   telemetry: PipelineOptions;
   metricExporter?: MetricExporter;
+  /** Requests from before this worker, which began at `startedMs` since the epoch. It never rejects. */
+  history?: Promise<RequestRow[]>;
+  startedMs?: number;
   /** Which finished requests the forwarding thread wants, to print them. */
   sendsRow?(row: RequestRow): boolean;
 }
@@ -26,26 +31,36 @@ export interface WorkerOptions {
 const REPORTS_PER_TICK = 32;
 /** Of each engine's waiting requests, and again of its others. More are sampled, so that an answer's cost has a bound. */
 const MAX_PROVISIONAL_ROWS = 500;
+/** The first readers of the rows wait for the history, but not for a disk that hangs. */
+const HISTORY_WAIT_MS = 5000;
 
 /** The proxy's worker thread: it runs the pipeline on the wire's batches, and answers for the admin port. */
 export function serveWorker(port: MessagePort, options: WorkerOptions): void {
   const { telemetry } = options;
   const post = (message: FromWorker): void => port.postMessage(message);
-  const log = (line: string): void => post({ type: 'log', line });
+  const log: Log = (line, level) => post({ type: 'log', line, level });
   const advice = new Advice(log, options.injectUsage);
-  const rows = new RowRing();
+  const rows = new RowRing({ startedMs: options.startedMs });
+  const restored = Promise.race([
+    options.history?.then((earlier) => {
+      for (const row of earlier.splice(0)) rows.add(row);
+    }),
+    delay(HISTORY_WAIT_MS, undefined, { ref: false }),
+  ]);
   const metrics = new Metrics(telemetry);
   const probing = new AbortController();
-  const logUnlessStopping = (line: string): void => void (probing.signal.aborted || log(line));
-  const targetCheck = new TargetCheck(targetRulesOf(telemetry), logUnlessStopping);
+  const logUnlessStopping: Log = (line, level) => void (probing.signal.aborted || log(line, level));
+  const targetCheck = new TargetCheck(targetRulesOf(telemetry), (line) => logUnlessStopping(line, 'warn'));
   let clockOffsetSeconds = 0;
   let adminPort = '';
+  // Node documents `process.hrtime` as one clock for the process, which it does not say of `performance.now`.
+  const clock = (): number => Number(process.hrtime.bigint()) / 1e9 - clockOffsetSeconds;
 
   const pipeline = new Pipeline(
     {
       receivesEngineSpans: true,
       ...telemetry,
-      onStatus: (subject, { message }) => log(`${subject}: ${message}`),
+      onStatus: (subject, { ok, message }) => log(`${subject}: ${message}`, ok ? 'info' : 'warn'),
       onNotice: (notice) => advice.onNotice(notice),
       onRequest(finished) {
         advice.onReport(finished.report);
@@ -57,8 +72,8 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
       },
     },
     {
-      // Node documents `process.hrtime` as one clock for the process, which it does not say of `performance.now`.
-      now: () => Number(process.hrtime.bigint()) / 1e9 - clockOffsetSeconds,
+      now: clock,
+      countsRepeats: true,
       reportsPerTick: REPORTS_PER_TICK,
       afterSending: (work) => work(),
       spanOf: serverSpans(options.version),
@@ -73,6 +88,7 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
     ranks: new Map(pipeline.replicas.all.map(({ name, ranks }) => [name, ranks])),
   });
   const waitingAt = (now: number): Waiting => ({
+    verdictLagSeconds: clock() - Math.min(now, metrics.oldestUnreportedEndAt),
     oldest: pipeline.waiting(now, 1),
     rows: pipeline.provisionalRows({ now, epochMs: Date.now(), limit: MAX_PROVISIONAL_ROWS, onlyWaiting: true }),
   });
@@ -95,7 +111,7 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
     },
     status,
     metrics: (at, accept, proxyStatus) => metrics.render(accept, proxyStatus, waitingAt(at)),
-    requests: (after) => rows.page(after),
+    requests: (after) => restored.then(() => rows.page(after)),
     now(now, epochMs) {
       const requests = pipeline.provisionalRows({ now, epochMs, limit: MAX_PROVISIONAL_ROWS });
       return JSON.stringify({ waiting: pipeline.waiting(now), stuck: pipeline.stuck, requests });

@@ -149,4 +149,5 @@ export function measureNow(replicas: string[], status: Status, waiting: WaitingR
   put('tokenwait_unobserved_requests_total', {}, status.unobservedRequests);
   put('tokenwait_worker_restarts_total', {}, status.workerRestarts);
   put('tokenwait_worker_queued_bytes', {}, status.workerQueuedBytes);
+  put('tokenwait_dropped_log_lines_total', {}, status.droppedLogLines);
 }

@@ -18,6 +18,7 @@ import type { MetricName, Put } from './table.ts';
 export interface Waiting {
   oldest: WaitingRequest[];
   rows: RequestRow[];
+  verdictLagSeconds: number;
 }
 
 /** Moves each metric as soon as its value is known: at the first token, at the end of the reply, or with the verdict. */
@@ -25,6 +26,8 @@ export class Metrics {
   readonly #families = new Families();
   readonly #replicas: string[] = [];
   readonly #counted = new Map<string, Counted>();
+  /** When each request ended that has no verdict yet, oldest first. */
+  readonly #unreported = new Map<string, number>();
   /** An exemplar must lead to a trace that the backend has. */
   readonly #hasBackend: boolean;
   readonly #sampleRate: number;
@@ -33,6 +36,10 @@ export class Metrics {
     this.#hasBackend = 'otlp' in exporters;
     this.#sampleRate = sampleRate;
     this.#startAtZero('');
+  }
+
+  get oldestUnreportedEndAt(): number {
+    return this.#unreported.values().next().value ?? Number.POSITIVE_INFINITY;
   }
 
   addReplica(name: string): void {
@@ -49,6 +56,7 @@ export class Metrics {
       measureFirstToken(event, this.#putFor(event));
     } else if (event.type === 'ended') {
       const { key, record, description } = event;
+      this.#unreported.set(key, record.endedAt);
       const put = this.#putFor(record, record.outcome !== 'ok');
       measureEnd(record, description.attributes, put);
       // Without a stream, the time of the first token may be known only when vLLM's own span comes.
@@ -56,7 +64,7 @@ export class Metrics {
       const counted = this.#countedOf(key);
       measureTokenTimes(record, description.attributes, !counted.firstToken, put);
       counted.tokenTimes = true;
-    } else if (event.type === 'lost') this.#counted.delete(event.key);
+    } else if (event.type === 'lost') this.#forget(event.key);
   }
 
   /** A counter cannot be corrected, so the request stays under this cause whatever its final verdict is. */
@@ -70,7 +78,7 @@ export class Metrics {
     const { record } = finished.report;
     const put = this.#putFor(record, finished.exported);
     const counted = this.#countedOf(keyOf(record));
-    this.#counted.delete(keyOf(record));
+    this.#forget(keyOf(record));
     if (!counted.tokenTimes) measureTokenTimes(record, finished.attributes, !counted.firstToken, put);
     measureVerdict(finished, counted, put);
   }
@@ -96,6 +104,12 @@ export class Metrics {
     };
     measureNow(this.#replicas, status, waiting.oldest, put);
     measureWaiting(this.#replicas, waiting.rows, put);
+    put('tokenwait_verdict_lag_seconds', {}, waiting.verdictLagSeconds);
+  }
+
+  #forget(key: string): void {
+    this.#counted.delete(key);
+    this.#unreported.delete(key);
   }
 
   #countedOf(key: string): Counted {

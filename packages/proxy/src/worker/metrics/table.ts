@@ -109,6 +109,12 @@ export const METRICS = {
   ],
   tokenwait_worker_restarts_total: ['counter', [], 'Times that the worker thread died or hung, and was replaced.'],
   tokenwait_worker_queued_bytes: ['gauge', [], 'Bytes of traffic that the worker thread has yet to read.'],
+  tokenwait_verdict_lag_seconds: [
+    'gauge',
+    [],
+    'How long ago the oldest request ended that has no verdict yet. Up to 30 s is a wait for evidence; more is overload.',
+  ],
+  tokenwait_dropped_log_lines_total: ['counter', [], 'Lines that a terminal, pipe or file did not take.'],
 } as const satisfies Record<string, Declaration>;
 
 export type MetricName = keyof typeof METRICS;

@@ -1,6 +1,7 @@
 import { DiagLogLevel, diag } from '@opentelemetry/api';
 import { envDetector } from '@opentelemetry/resources';
 import type { SpanExporter } from '@opentelemetry/sdk-trace-base';
+import type { Log } from '../../log.ts';
 import { whyUnreachable } from './address.ts';
 import type { MetricExporter } from './metric-exporter.ts';
 import type { OtlpTarget } from './sender.ts';
@@ -13,7 +14,7 @@ const IRRELEVANT_WARNINGS = /export URL|must both be provided/;
 export async function openOtlp(
   targets: { traces?: OtlpTarget; metrics?: OtlpTarget },
   version: string,
-  log: (line: string) => void,
+  log: Log,
 ): Promise<{ spans?: SpanExporter; metrics?: MetricExporter }> {
   // The SDK tells only `diag` of a variable that it cannot use.
   const warnings = new Set<string>();
@@ -38,20 +39,22 @@ export async function openOtlp(
       .openMetricExporter(targets.metrics, version)
       .catch((error: Error) => void warn(`No metrics are exported: ${error.message}.`)));
   diag.disable();
-  for (const warning of warnings) log(`WARNING: ${warning}`);
+  for (const warning of warnings) log(`WARNING: ${warning}`, 'warn');
 
   for (const [subject, target] of [
     ['otlp', targets.traces],
     ['otlp metrics', targets.metrics],
   ] as const) {
     if (target)
-      void whyUnreachable(target.url).then((reason) => reason && log(`${subject}: ${reason}. Will keep trying.`));
+      void whyUnreachable(target.url).then(
+        (reason) => reason && log(`${subject}: ${reason}. Will keep trying.`, 'warn'),
+      );
   }
   return { spans, metrics };
 }
 
 /** Stands for an exporter that could not be opened, so that its losses are counted like any others. */
-export function brokenExporter(reason: string): SpanExporter {
+function brokenExporter(reason: string): SpanExporter {
   return {
     export() {
       throw new Error(reason);

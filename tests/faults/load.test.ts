@@ -1,0 +1,82 @@
+import { readFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { call, STREAM } from '../kit/client.ts';
+import { mockCollector, runProxy } from '../kit/command.ts';
+import { elapse } from '../kit/inbox.ts';
+import { setUp } from '../kit/proxy.ts';
+import { METRICS, SSE, streamOf, text } from '../kit/replies.ts';
+import { HELLO, mockVllm, streams } from '../kit/servers.ts';
+import { until } from '../kit/until.ts';
+import { failuresOf, metricOf, statusOf } from './load.ts';
+
+const timeout = 120_000;
+const LAG = 'tokenwait_verdict_lag_seconds';
+
+test('instant requests back to back are counted as they end, and sampling lets go of each', { timeout }, async () => {
+  const [vllm, collector] = [await mockVllm(streams(streamOf('chat', ['a'], METRICS).join(''))), await mockCollector()];
+  const flags = ['--otlp-endpoint', collector.url, '--sample-rate', '0.05', '--ttft-target', '1m', '--replica', 'r'];
+  const proxy = await runProxy(['--upstream', vllm.url, ...flags]);
+  expect(await failuresOf(proxy.url, 1500)).toEqual([]);
+  expect(await metricOf(proxy, 'tokenwait_requests_total{replica="r",outcome="ok"}')).toBe(1500);
+  await until('every decision', async () => {
+    const { requestsSampledOut, exporters } = await statusOf(proxy);
+    return requestsSampledOut + exporters.otlp.exportedRequests === 1500;
+  });
+});
+
+test('the lag of the verdicts is a metric: it rises while one is due, and falls after', { timeout }, async () => {
+  const { vllm, proxy } = await setUp();
+  // The second may turn out to have blocked the first, so its verdict waits for that.
+  const waiting = proxy.call(STREAM);
+  const { response } = await vllm.requests.next();
+  response.writeHead(200, SSE).flushHeaders();
+  const { reply } = proxy.call(STREAM);
+  await streams(...HELLO)(await vllm.requests.next());
+  await reply;
+  await elapse(300);
+  const lag = await metricOf(proxy, LAG);
+  expect(lag).toBeGreaterThanOrEqual(0.3);
+  response.end(HELLO.join(''));
+  await waiting.reply;
+  await until('the verdicts', async () => (await metricOf(proxy, LAG)) < 0.3);
+});
+
+test('a token does not wait until a whole queue that left at once has been cancelled', { timeout }, async () => {
+  const vllm = await mockVllm(({ response }) => response.writeHead(200, SSE).flushHeaders());
+  const proxy = await runProxy(['--upstream', vllm.url]);
+  const bystander = call(proxy.url, STREAM);
+  const { response } = await vllm.requests.next();
+  const queue = Array.from({ length: 400 }, () => call(proxy.url, STREAM));
+  await Promise.all([bystander, ...queue].map(({ head }) => head));
+
+  // Stopped, so that it finds all of them gone in one turn.
+  proxy.child.kill('SIGSTOP');
+  await Promise.all(queue.map(({ hangUp, reply }) => [hangUp(), reply][1]));
+  let cancelled = 0;
+  const closings = vllm.requests.items.slice(1).map(({ closed }) => closed.then(() => cancelled++));
+  void Promise.race(closings).then(() => response.write(text('a')));
+  proxy.child.kill('SIGCONT');
+  await bystander.received(text('a'));
+  expect(cancelled).toBeLessThan(queue.length);
+  await Promise.all(closings);
+});
+
+test('a /metrics page of 7 MB costs the forwarding thread next to nothing', { timeout }, async () => {
+  const vllm = await mockVllm();
+  const proxy = await runProxy(['--upstream', vllm.url, '--scrape-interval', '10ms']);
+  const { pid } = proxy.child;
+  /** User and system time, the 14th and 15th fields in proc(5). */
+  const ticksOf = (path: string): number => {
+    const fields = readFileSync(path, 'utf8').split(') ')[1]?.split(' ') ?? [];
+    return Number(fields[11]) + Number(fields[12]);
+  };
+  const ticks = (): number[] => [`/proc/${pid}/task/${pid}/stat`, `/proc/${pid}/stat`].map(ticksOf);
+  const before = ticks();
+  const rows = Array.from(
+    { length: 120_000 },
+    (_, row) => `vllm:num_requests_running{engine="0",model_name="${row}"} 1\n`,
+  );
+  await vllm.showMetrics(rows.join(''));
+  const [forwarding, all] = ticks().map((now, index) => now - before[index]);
+  expect(forwarding).toBeLessThan(all / 3);
+});
