@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import type { Counts } from '@tokenwait/pipeline';
 import { freePort } from '../tests/kit/ports.ts';
 import { Engine } from './load/engine.ts';
 import { options } from './options.ts';
@@ -101,9 +102,9 @@ function gateway(observed: boolean): Start {
 
 /** Figures count only if every request was observed and exported: a proxy that sheds work would look cheap. */
 async function checkCounts(url: string): Promise<void> {
-  const counts = await (await fetch(url)).json();
+  const counts = (await (await fetch(url)).json()) as Counts & { unobservedRequests?: number };
   const { exportedRequests = 0, droppedRequests } = counts.exporters.otlp ?? {};
-  if (exportedRequests === 0 || droppedRequests !== 0 || counts.internalErrors > 0 || counts.unobservedRequests > 0) {
+  if (exportedRequests === 0 || droppedRequests !== 0 || counts.internalErrors > 0 || counts.unobservedRequests) {
     throw new Error(`Telemetry was lost, so the figures above do not count: ${JSON.stringify(counts)}`);
   }
 }

@@ -74,7 +74,7 @@ export class Engine {
     if (!path.startsWith('/metrics')) return '';
     const [running, waiting] = [this.#running.size, this.#waiting.size];
     const stats = { running, waiting, kvCacheUsage: running / 1000, preemptions: 0, generatedTokens: this.#generated };
-    return metricsPage(stats, 0, { slots: this.slots, kvTokens: 64_000_000, tokenBudget: 8192 });
+    return metricsPage(stats, 0, { blockTokens: 16, slots: this.slots, kvTokens: 64_000_000, tokenBudget: 8192 });
   }
 
   #accept(response: ServerResponse, body: string, bytes: number): void {

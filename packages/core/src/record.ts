@@ -159,3 +159,6 @@ export function recordOf(
 export function keyOf({ traceId, spanId }: RequestId): string {
   return `${traceId}-${spanId}`;
 }
+
+/** Whether this is only one engine's part of a disaggregated request. */
+export const isOneLeg = ({ leg }: { leg?: string }): boolean => leg === 'prefill' || leg === 'decode';

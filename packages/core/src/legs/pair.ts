@@ -1,5 +1,6 @@
 // Under disaggregated prefill, the proxies before two engines each report one leg of a request. This finds the legs that
 // belong together, so that the request counts once.
+import { isOneLeg } from '../record.ts';
 import type { RequestRow } from '../row.ts';
 import { partitionPoint } from '../series.ts';
 import { groupBy } from '../summary/weighted.ts';
@@ -17,7 +18,7 @@ const MAX_GAP_MS = 30_000;
 
 /** Rows in which each pair of legs is one. A leg whose partner is missing stays as it is. `pack` may shrink each new row. */
 export function joinLegs(rows: RequestRow[], pack = (row: RequestRow): RequestRow => row): RequestRow[] {
-  const unpaired = new Set(rows.filter(({ leg }) => leg === 'prefill' || leg === 'decode'));
+  const unpaired = new Set(rows.filter(isOneLeg));
   if (unpaired.size === 0) return rows;
   const joined: RequestRow[] = [];
   for (const key of KEYS) {
@@ -40,8 +41,7 @@ export function joinLegs(rows: RequestRow[], pack = (row: RequestRow): RequestRo
   const byReply = groupBy(joined, (row) => row.responseId);
   const isRepeat = (row: RequestRow): boolean =>
     byReply.get(row.responseId ?? '')?.some((each) => Math.abs(each.startMs - row.startMs) < MAX_GAP_MS) === true;
-  const isLeg = ({ leg }: RequestRow): boolean => leg === 'prefill' || leg === 'decode';
-  return rows.filter((row) => (isLeg(row) ? unpaired.has(row) : !isRepeat(row))).concat(joined);
+  return rows.filter((row) => (isOneLeg(row) ? unpaired.has(row) : !isRepeat(row))).concat(joined);
 }
 
 /** The rows of single engines: its two legs, or else the row itself. */

@@ -5,7 +5,7 @@ import type { Evidence, Interval, Neighbour } from '../engine/evidence.ts';
 import { type PrefillSample, prefillSizesOf, promptTokens } from '../engine/prefill-cost.ts';
 import { formatCount, formatSeconds, largest } from '../numbers.ts';
 import { secondsPerToken } from '../phases.ts';
-import type { EngineTiming, RequestRecord } from '../record.ts';
+import { type EngineTiming, isOneLeg, type RequestRecord } from '../record.ts';
 import { confidenceOf } from './confidence.ts';
 import { decodeTimeOf, onTargetTime } from './decode-time.ts';
 import { estimateTiming } from './estimate.ts';
@@ -73,7 +73,7 @@ export function waitVerdict(
     cause: 'none',
     seconds,
     miss: facts.miss,
-    sharedTarget: record.leg === 'prefill' || record.leg === 'decode' ? targets.ttftSeconds : undefined,
+    sharedTarget: isOneLeg(record) ? targets.ttftSeconds : undefined,
     estimate: timeline && !record.timing ? estimateTiming(record, waitEnd, timeline, evidence) : undefined,
     prefillSample: interrupted ? undefined : prefillSampleOf(record, timeline, evidence),
   };
