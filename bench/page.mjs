@@ -3,7 +3,6 @@
 import { randomBytes } from 'node:crypto';
 import { rmSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
-import Fastify from 'fastify';
 import { Rolldown } from 'tsdown';
 
 const ROWS = 50_000;
@@ -11,12 +10,12 @@ const inRepository = (path) => fileURLToPath(new URL(`../${path}`, import.meta.u
 
 async function load(path) {
   const file = inRepository('packages/ui/dist/bench.mjs');
-  const external = ['playwright-core', 'vitest'];
+  const external = ['fastify', 'playwright-core', 'vitest'];
   await Rolldown.build({ input: inRepository(path), platform: 'node', external, output: { file } });
   return import(`${file}?${path}`).finally(() => rmSync(file));
 }
-const { LivePage } = await load('packages/proxy/src/admin/live-page.ts');
-const { renderLivePage, renderReport } = await load('packages/ui/src/index.ts');
+const { startLivePage } = await load('tests/kit/live-page.ts');
+const { renderReport } = await load('packages/ui/src/index.ts');
 const { launchChromium, openTab } = await load('tests/real/helpers/browser.ts');
 
 const { requests } = await (await fetch(new URL('api/requests', process.argv[2]))).json();
@@ -39,7 +38,7 @@ async function megabytesOf(fill) {
   return (((await used()) - before) / 1e6).toFixed(1);
 }
 
-const live = new LivePage({ waiting: () => [], stuck: () => ({}), html: renderLivePage() });
+const { live, url, close } = await startLivePage([]);
 let [rows, addMs] = [[], 0];
 console.log(`As objects: ${await megabytesOf(() => (rows = Array.from({ length: ROWS }, (_, at) => rowAt(at))))} MB`);
 const fillRing = () => {
@@ -51,8 +50,6 @@ const fillRing = () => {
 console.log(`In the ring: ${await megabytesOf(fillRing)} MB, ${Math.round((addMs / ROWS) * 1000)} µs of CPU a request`);
 console.log(`As a report: ${(renderReport({ title: '', rows }).length / 1e6).toFixed(1)} MB`);
 
-const app = Fastify({ forceCloseConnections: true });
-live.routes(app);
 const browser = await launchChromium();
 const { page, chart, answer } = await openTab(browser, 'about:blank');
 const devtools = await page.context().newCDPSession(page);
@@ -68,7 +65,7 @@ async function measure(name, times, act) {
   console.log(`${name}: ${(((await busyMs()) - before) / times).toFixed(1)} ms of the page's main thread`);
 }
 
-await page.goto(await app.listen({ host: '127.0.0.1', port: 0 }));
+await page.goto(url);
 await chart.waitFor();
 console.log(`Load: ${Math.round(await busyMs())} ms of the page's main thread`);
 const { x, y } = await chart.boundingBox();
@@ -80,6 +77,10 @@ await measure('Diff', 1, async () => {
   await page.mouse.up();
   await answer.locator('table').waitFor();
 });
+await measure('Starting what-if', 1, async () => {
+  await page.getByRole('button', { name: 'Simulate' }).click();
+  await page.getByText('Fitting the simulator').waitFor({ state: 'detached' });
+});
 await page.keyboard.press('Escape');
 await measure('New rows', 3, async (time) => {
   const shown = await page.evaluateHandle('document.querySelector(".figures .span").textContent');
@@ -87,4 +88,4 @@ await measure('New rows', 3, async (time) => {
   const changed = (old) => document.querySelector('.figures .span').textContent !== old;
   await page.waitForFunction(changed, shown, { polling: 250 });
 });
-await Promise.all([browser.close(), app.close()]);
+await Promise.all([browser.close(), close()]);

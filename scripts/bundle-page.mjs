@@ -14,7 +14,7 @@ const { output } = await Rolldown.build({
 });
 const script = output[0].code;
 if (/<\/script|<!--/i.test(script)) throw new Error('The bundle holds text that would end its <script> element.');
-const style = ['page', 'chart', 'panels']
+const style = ['page', 'chart', 'panels', 'tables', 'whatif']
   .map((name) => readFileSync(inUi(`src/browser/styles/${name}.css`), 'utf8'))
   .join('')
   // Browsers hash an inline style after turning CRLF into LF.

@@ -79,7 +79,7 @@ describe('explain', () => {
       /ITL +P50 20.0 ms/,
       /Tokens a second +P50 50.0/,
       /Cache hit rate +25%/,
-      /two +40 +40 +2.00 s +2.00 s .*blocked by prefill\n +one +160 +0 +125 ms/,
+      /two +40 +40 +0 +2.00 s +2.00 s .*blocked by prefill\n +one +160 +0 +0 +125 ms/,
     ])
       expect(out).toMatch(expected);
     expect(out).not.toContain('\x1b');

@@ -35,7 +35,7 @@ test('the admin port serves the page under a strict policy, and its rows in page
   const { headers } = await fetch(url);
   expect(headers.get('content-type')).toBe('text/html; charset=utf-8');
   expect(headers.get('content-security-policy')?.replace(/'sha256-\S+?'/g, 'HASH')).toBe(
-    "default-src 'none'; script-src HASH; style-src HASH; img-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "default-src 'none'; script-src HASH; style-src HASH; img-src data:; worker-src blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
   );
   const after = async (text: string): Promise<unknown> => (await fetch(`${url}/api/requests?after=${text}`)).json();
   const place = { total: 620, forgotten: 0, startedMs: expect.any(Number) };

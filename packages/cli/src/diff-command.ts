@@ -6,34 +6,47 @@ import {
   formatCount,
   formatTime,
   type LimitResult,
+  percentileWords,
   precisePercent,
+  targetRulesOf,
 } from '@tokenwait/core';
-import { exitCodeOf, withLimitLines } from './explain/gate.ts';
+import { exitCodeOf, limitWarnings, withLimitLines } from './explain/gate.ts';
 import { load, sourcesIn } from './explain/load.ts';
 import { type Line, printJson, printLines, table, writeReport } from './explain/output.ts';
 import { select } from './explain/select.ts';
-import { blockerLines, coverageLines, exampleLines, percentile, section } from './explain/shared-lines.ts';
+import { blockerLines, coverageLines, exampleLines, section } from './explain/shared-lines.ts';
 import { DIFF_SETTINGS } from './settings/explain-settings.ts';
+import { targetsOf } from './settings/proxy-settings.ts';
 import { type Flags, readSettings, UsageError, type Values } from './settings/table.ts';
 
-type Side = Pick<Reading, 'rows' | 'coverage'> & { name: string };
+type Side = Pick<Reading, 'rows' | 'coverage'> & { name: string; warnings: string[] };
 
 export async function runDiff(texts: string[], flags: Flags): Promise<void> {
   const settings = readSettings(DIFF_SETTINGS, flags, process.env);
   const [before, after] = await sidesOf(texts.map(sourcesIn), settings);
   const diff = diffRows(before.rows, after.rows);
   const limits = settings.limit.map((limit) => checkLimit(limit, after.rows, before.rows));
+  const coverage: Record<string, Side['coverage']> =
+    settings.split === undefined
+      ? { 'Data before': before.coverage, 'Data after': after.coverage }
+      : { Data: before.coverage };
   if (settings.json) printJson({ ...diff, limits, coverage: { before: before.coverage, after: after.coverage } });
   else
     printLines([
       ...withLimitLines(limits, diffLines(diff)),
-      ...(settings.split !== undefined
-        ? coverageLines('Data', before.coverage)
-        : [...coverageLines('Data before', before.coverage), ...coverageLines('Data after', after.coverage)]),
+      ...Object.entries(coverage).flatMap(([title, each]) => coverageLines(title, each)),
     ]);
   if (settings.html) {
-    const report = { rows: after.rows, before: before.rows, title: `${before.name} against ${after.name}` };
-    await writeReport(settings.html, texts.flatMap(sourcesIn), { ...report, traceUrl: settings.traceUrl });
+    await writeReport(settings.html, texts.flatMap(sourcesIn), {
+      title: `${before.name} against ${after.name}`,
+      rows: after.rows,
+      before: before.rows,
+      isPartOfLoad: settings.tenant.length > 0,
+      targets: targetRulesOf(targetsOf(settings)),
+      coverage,
+      warnings: [...limitWarnings(limits), ...before.warnings, ...after.warnings],
+      traceUrl: settings.traceUrl,
+    });
   }
   const results = limits.map(({ result }) => result);
   process.exitCode = exitCodeOf(settings.failOnRegression ? [...results, regressionResult(diff)] : results);
@@ -58,7 +71,7 @@ async function sidesOf(given: string[][], settings: Values<typeof DIFF_SETTINGS>
     return [select(await load(before, settings), settings), select(await load(after, settings), settings)];
   }
 
-  const { rows, coverage, name } = select(await load(given.flat(), settings, { aroundMs: split }), settings);
+  const { rows, coverage, name, warnings } = select(await load(given.flat(), settings, { aroundMs: split }), settings);
   const [early, late] = [rows.filter((row) => row.startMs < split), rows.filter((row) => row.startMs >= split)];
   if (early.length === 0 || late.length === 0) {
     const starts = Float64Array.from(rows, (row) => row.startMs).sort();
@@ -66,15 +79,15 @@ async function sidesOf(given: string[][], settings: Values<typeof DIFF_SETTINGS>
     throw new UsageError(`--split is ${formatTime(split)}, but the requests of ${name} run from ${range}.`);
   }
   return [
-    { rows: early, coverage, name: `${name} before ${formatTime(split)}` },
-    { rows: late, coverage, name: 'after' },
+    { rows: early, coverage, warnings, name: `${name} before ${formatTime(split)}` },
+    { rows: late, coverage, warnings: [], name: 'after' },
   ];
 }
 
 function diffLines(diff: Diff): Line[] {
   const sides = (['before', 'after'] as const).map((name) => {
     const { requests, counts, ttft, goodput } = diff[name];
-    const percentiles = (['p50', 'p90', 'p99'] as const).map((each) => percentile(ttft, each));
+    const percentiles = (['p50', 'p90', 'p99'] as const).map((each) => percentileWords(ttft, each));
     return [
       name,
       formatCount(requests),

@@ -1,3 +1,4 @@
+export { servePage } from './admin/page-server.ts';
 export type { Level, Log } from './log.ts';
 export type { ProxyOptions } from './options.ts';
 export { ListenError } from './ports.ts';

@@ -14,8 +14,8 @@ export function renderLivePage({ traceUrl }: Pick<PageData, 'traceUrl'> = {}): s
 }
 
 /** One file that needs no server and no network. With `before`, it opens on the diff of `before` against `rows`. */
-export function renderReport({ title, rows, before, remedy, traceUrl }: ReportOptions): string {
-  return render({ title, rows, before, remedy, traceUrl });
+export function renderReport(report: ReportOptions): string {
+  return render(report);
 }
 
 const ICON = encodeURIComponent(
@@ -28,6 +28,8 @@ function render(data: PageData): string {
     `script-src ${hashOf(script)}`,
     `style-src ${hashOf(style)}`,
     'img-src data:',
+    // The page starts its own script again as a Web Worker, which inherits this policy.
+    'worker-src blob:',
     ...(data.rows ? [] : ["connect-src 'self'"]),
     "base-uri 'none'",
     "form-action 'none'",
@@ -46,7 +48,7 @@ function render(data: PageData): string {
 <body>
 <noscript>This page needs JavaScript. In a terminal, tokenwait explain gives the same answers.</noscript>
 <script type="application/json" id="data">${JSON.stringify(data).replaceAll('<', '\\u003c')}</script>
-<script>${script}</script>
+<script id="code">${script}</script>
 </body>
 </html>
 `;

@@ -30,7 +30,8 @@ export async function openTab(browser: Browser, url: string, options: BrowserCon
   const [errors, asked]: [string[], string[]] = [[], []];
   page.on('pageerror', (error) => errors.push(error.message));
   page.on('console', (message) => void (message.type() === 'error' && errors.push(message.text())));
-  page.on('request', (request) => asked.push(request.url()));
+  // The page's Web Worker is started from a blob, which never leaves the browser.
+  page.on('request', (request) => void (request.url().startsWith('blob:') || asked.push(request.url())));
   await page.goto(url);
   return { page, answer: page.getByRole('complementary'), chart: page.getByRole('application'), errors, asked };
 }

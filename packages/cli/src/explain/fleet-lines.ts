@@ -1,9 +1,22 @@
-import { type SlowReplica, slowReplicaWords, type Waste, wasteWords } from '@tokenwait/core';
+import {
+  formatTime,
+  type Outage,
+  outageWords,
+  type SlowReplica,
+  slowReplicaWords,
+  type Waste,
+  wasteWords,
+} from '@tokenwait/core';
 import { type Line, table } from './output.ts';
 import { section } from './shared-lines.ts';
 
 /** As many as someone on call will look at. The JSON has all. */
 const MAX_SHOWN_REPLICAS = 5;
+
+export function outageLines(outages: Outage[]): Line[] {
+  const lines = outages.map((outage): Line => ({ text: outageWords(outage, formatTime).join(' '), style: 'red' }));
+  return lines.length > 0 ? [...lines, ''] : [];
+}
 
 export function slowReplicaLines(replicas: SlowReplica[]): Line[] {
   const lines = replicas.slice(0, MAX_SHOWN_REPLICAS).map((replica) => `  ${slowReplicaWords(replica)}`);

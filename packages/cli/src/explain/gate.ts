@@ -20,3 +20,6 @@ export function withLimitLines(limits: LimitResult[], lines: Line[]): Line[] {
   const kept = limits.flatMap(({ result, text }) => (result === 'kept' ? `  ${text}` : []));
   return [...leading, ...(leading.length > 0 ? [''] : []), ...lines, ...section('Limits kept', kept)];
 }
+
+export const limitWarnings = (limits: LimitResult[]): string[] =>
+  limits.flatMap(({ result, text }) => (result === 'kept' ? [] : text));

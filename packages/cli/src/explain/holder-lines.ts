@@ -1,13 +1,12 @@
-import { formatCount, holderWords, overdueWords, type Summary, sum } from '@tokenwait/core';
+import { formatCount, overdueWords, type Summary, sum, topHolderWords } from '@tokenwait/core';
 import { table } from './output.ts';
-import { requests, seconds } from './shared-lines.ts';
 
 /** Those after them run the fewest requests. */
 const MAX_SHOWN_TENANTS = 8;
 
 export function holderLines(holders: Summary['holders']): string[] {
   return holders.flatMap((holder) => [
-    `  ${holderWords(holder, holder.cause)}, and held up ${requests(holder.requests)} by ${seconds(holder.seconds)} in all.`,
+    `  ${topHolderWords(holder)}`,
     ...(holder.traceIds?.length ? [`    Its largest requests: ${holder.traceIds.join(', ')}`] : []),
   ]);
 }

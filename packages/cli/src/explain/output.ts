@@ -40,11 +40,15 @@ export function table(rows: string[][], left = [0]): string[] {
   return rows.map((row) => `  ${row.map(padded).join('  ')}`.trimEnd());
 }
 
+export function reportHtml(report: ReportOptions): string {
+  if (report.rows.length + (report.before?.length ?? 0) > MAX_REPORT_ROWS)
+    throw new UsageError('The page takes up to 250,000 requests. Take a part, with --since and --until.');
+  return renderReport(report);
+}
+
 export async function writeReport(path: string, sources: string[], report: ReportOptions): Promise<void> {
   if (sources.some((source) => isSameFile(source, path))) throw new UsageError('--html would overwrite the source.');
-  if (report.rows.length + (report.before?.length ?? 0) > MAX_REPORT_ROWS)
-    throw new UsageError('--html takes up to 250,000 requests. Take a part, with --since and --until.');
-  await writeFile(path, renderReport(report)).catch((error: unknown) => {
+  await writeFile(path, reportHtml(report)).catch((error: unknown) => {
     throw new UsageError(`--html: ${fileProblem(path, error)}`);
   });
   console.error(`Wrote ${plain(path)}`);

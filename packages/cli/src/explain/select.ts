@@ -1,13 +1,20 @@
 import type { Reading } from '@tokenwait/analysis';
-import { changesUnder, legsOf, type RequestRow, targetRulesOf, unknownInTargets } from '@tokenwait/core';
+import {
+  changesUnder,
+  FILTERS,
+  type FilterName,
+  filtered,
+  type RequestRow,
+  targetRulesOf,
+  unknownInTargets,
+  valuesOf,
+} from '@tokenwait/core';
 import type { ReadingSettings } from '../settings/explain-settings.ts';
 import { targetsOf } from '../settings/proxy-settings.ts';
 import { UsageError } from '../settings/table.ts';
 import { plain } from '../terminal.ts';
 import { requests } from './shared-lines.ts';
 
-const FILTERS = ['tenant', 'model', 'replica', 'cause'] as const;
-type Filter = (typeof FILTERS)[number];
 /** Enough to spot a typo, on one line. */
 const MAX_SUGGESTED_NAMES = 10;
 
@@ -15,7 +22,7 @@ const MAX_SUGGESTED_NAMES = 10;
 export function select<Read extends Reading & { name: string }>(
   reading: Read,
   settings: ReadingSettings & { cause?: string[] },
-): Read {
+): Read & { warnings: string[] } {
   const { name, coverage, rows: all } = reading;
   const rules = targetRulesOf(targetsOf(settings));
   let changed = 0;
@@ -25,17 +32,19 @@ export function select<Read extends Reading & { name: string }>(
     reading.revise(row, changes);
     changed++;
   }
-  const isKnown = (key: Filter) => (wanted: string) => all.some((row) => valuesOf(row, key).includes(wanted));
-  const warn = (text: string): void => console.error(plain(`tokenwait: ${name}: ${text}`));
+  const isKnown = (key: FilterName) => (wanted: string) => all.some((row) => valuesOf(row, key).includes(wanted));
+  const warnings: string[] = [];
+  const warn = (text: string): void => {
+    warnings.push(`${name}: ${text}`);
+    console.error(plain(`tokenwait: ${name}: ${text}`));
+  };
   for (const key of ['model', 'tenant'] as const) {
     for (const unknown of unknownInTargets(rules, key, isKnown(key)))
       warn(`a target names the ${key} ${JSON.stringify(unknown)}, which no request has. ${namesIn(all, key)}`);
   }
 
   const filters = FILTERS.flatMap((key) => (settings[key]?.length ? { key, wanted: settings[key] } : []));
-  const passes = (row: RequestRow): boolean =>
-    filters.every(({ key, wanted }) => valuesOf(row, key).some((value) => value && wanted.includes(value)));
-  const rows = filters.length > 0 ? all.filter(passes) : all;
+  const rows = filtered(all, settings);
   const conditions = filters.map(({ key, wanted }) => `the ${key} ${wanted.join(' or ')}`).join(' and ');
   if (rows.length === 0) {
     const known = filters.map(({ key }) => namesIn(all, key)).join(' ');
@@ -51,17 +60,11 @@ export function select<Read extends Reading & { name: string }>(
     ...(changed > 0 ? [`The given targets change the verdicts of ${requests(changed)}.`] : []),
     ...(filters.length > 0 ? [`Kept the ${requests(rows.length)}, of ${all.length}, with ${conditions}.`] : []),
   ];
-  return { ...reading, rows, coverage: { ...coverage, notes } };
+  return { ...reading, rows, warnings, coverage: { ...coverage, notes } };
 }
 
-/** A request has a cause for its wait, and one for its decoding. `none` is the wait's. Each of its legs has a replica. */
-function valuesOf(row: RequestRow, key: Filter): (string | undefined)[] {
-  if (key === 'replica') return legsOf(row).map(({ replica }) => replica);
-  return key === 'cause' && row.decode?.cause !== 'none' ? [row.cause, row.decode?.cause] : [row[key]];
-}
-
-function namesIn(rows: readonly RequestRow[], key: Filter): string {
-  const names = [...new Set(rows.flatMap((row) => valuesOf(row, key)))].filter(Boolean).sort();
+function namesIn(rows: readonly RequestRow[], key: FilterName): string {
+  const names = [...new Set(rows.flatMap((row) => valuesOf(row, key)))].sort();
   if (names.length === 0) return `It has no ${key}s.`;
   return `Its ${key}s: ${names.slice(0, MAX_SUGGESTED_NAMES).join(', ')}${names.length > MAX_SUGGESTED_NAMES ? ', …' : '.'}`;
 }

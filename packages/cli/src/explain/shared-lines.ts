@@ -1,32 +1,16 @@
 import type { Coverage } from '@tokenwait/analysis';
-import {
-  type Example,
-  formatCount,
-  formatSeconds,
-  percentileSign,
-  plural,
-  type Summary,
-  type TopBlocker,
-} from '@tokenwait/core';
+import { blockerWords, type Example, formatSeconds, harmWords, plural, type TopBlocker } from '@tokenwait/core';
 import { bold, type Line, table } from './output.ts';
 
 export const seconds = (value: number | undefined): string => (value === undefined ? '-' : formatSeconds(value));
 export const requests = (count: number): string => plural(count, 'request');
-
-export function percentile(ttft: Summary['ttft'], name: Summary['ttft']['atLeast'][number]): string {
-  return `${percentileSign(ttft, name)}${seconds(ttft[name])}`;
-}
 
 export function section(title: string, lines: Line[]): Line[] {
   return lines.length > 0 ? ['', bold(title), ...lines] : [];
 }
 
 export function blockerLines(blockers: TopBlocker[]): string[] {
-  const rows = blockers.map(({ traceId, tenant, inputTokens, ...delayed }) => [
-    traceId,
-    `held up ${requests(delayed.requests)} by ${seconds(delayed.seconds)} in all`,
-    [inputTokens && `${formatCount(inputTokens)} tokens`, tenant && `from ${tenant}`].filter(Boolean).join(' '),
-  ]);
+  const rows = blockers.map((blocker) => [blocker.traceId, harmWords(blocker), blockerWords(blocker)]);
   return table(rows, [0, 1, 2]);
 }
 

@@ -1,80 +1,52 @@
 import {
   type Breakdown,
-  causeWords,
+  blockingTenantWords,
+  countWords,
   formatCount,
   formatItl,
   formatPercent,
   formatTime,
+  GROUP_COLUMNS,
   type Group,
   type Grouping,
+  goodputWords,
   isEstimated,
+  leadingCauseWords,
   MIN_SHOWN_SECONDS,
   PART_NAMES,
   PHASES,
+  percentileWords,
   precisePercent,
   type Summary,
-  sum,
+  tenantHarmWords,
 } from '@tokenwait/core';
 import { holderLines, openLines } from './holder-lines.ts';
 import { bold, type Line, table } from './output.ts';
-import { blockerLines, exampleLines, percentile, requests, seconds, section } from './shared-lines.ts';
+import { blockerLines, exampleLines, requests, seconds, section } from './shared-lines.ts';
 
 const PERCENTILES = ['p50', 'p90', 'p99', 'max'] as const;
 /** About one screen. */
 const MAX_SHOWN_GROUPS = 30;
 const BAR_COLUMNS = 24;
-const UNANSWERED = {
-  open: 'still open with no token seen: counted with the wait so far, where that is over the target',
-  abandoned: 'abandoned before a token: counted with the time waited, which is a lower bound',
-  rejected: 'rejected: not in the percentiles',
-  failed: 'failed before a token: in the percentiles only where they outlasted P99',
-  unmeasured:
-    "with no TTFT, because they had neither a stream nor vLLM's --enable-per-request-metrics: not in the percentiles",
-};
-const MISSES = { slow_ttft: 'missed the TTFT target', slow_decode: 'decoded too slowly', failed: 'failed' };
 
 export function summaryLines(summary: Summary): Line[] {
-  const { ttft, counts, fromMs = 0, toMs = 0, slowFromMs, slowToMs = 0, rate, cause, remedy } = summary;
-  const share = (count: number): string => `${formatCount(count)} (${formatPercent(count / summary.requests)})`;
-  const figures = PERCENTILES.map((name) => `${name.replace(/^p/, 'P')} ${percentile(ttft, name)}`).join('   ');
-  const tenants = summary.blockingTenants.map((each) => `${each.tenant} ${seconds(each.seconds)}`).join(', ');
-  const slowRange = slowFromMs === undefined ? '' : `, from ${formatTime(slowFromMs)} to ${formatTime(slowToMs)}`;
+  const { ttft, fromMs = 0, toMs = 0, rate, goodput, remedy } = summary;
+  const figures = PERCENTILES.map((name) => `${name.replace(/^p/, 'P')} ${percentileWords(ttft, name)}`).join('   ');
+  const [cause, tenants] = [leadingCauseWords(summary), blockingTenantWords(summary)];
   return [
     `${requests(summary.requests)} from ${formatTime(fromMs)} to ${formatTime(toMs)}${rate ? `, ${+rate.toPrecision(3)} a second` : ''}`,
     '',
     bold(ttft.p50 === undefined ? 'TTFT is unknown' : `TTFT   ${figures}`),
-    ...(ttft.p50 === undefined ? [] : [`  ${share(counts.slow)} over the target${slowRange}`]),
-    ...(ttft.estimated
-      ? [`  ${share(ttft.estimated)} with an estimated TTFT, since they were not streamed and vLLM gave no timings`]
-      : []),
-    ...Object.entries(UNANSWERED).flatMap(([fate, words]) => {
-      const count = counts[fate as keyof typeof UNANSWERED];
-      return count > 0 ? `  ${share(count)} ${words}` : [];
-    }),
-    ...goodputLines(summary),
+    ...countWords(summary, formatTime).map((words) => `  ${words}`),
+    ...(goodput === undefined ? [] : section(`Goodput   ${precisePercent(goodput)}`, [`  ${goodputWords(summary)}`])),
     ...section('Open now', openLines(summary.open)),
     ...waitLines(summary),
-    ...(cause && cause !== 'none' ? section(`Cause: ${causeText(summary)}`, [`  ${remedy}`]) : []),
+    ...(cause ? section(`Cause: ${cause}`, [`  ${remedy}`]) : []),
     ...section('Holders', holderLines(summary.holders)),
-    ...section('Top blockers', [...blockerLines(summary.blockers), ...(tenants ? [`  By tenant: ${tenants}`] : [])]),
+    ...section('Top blockers', [...blockerLines(summary.blockers), ...(tenants ? [`  ${tenants}`] : [])]),
     ...section('Traces to open', exampleLines(summary.examples)),
     ...section('The whole request', wholeLines(summary)),
   ];
-}
-
-function goodputLines({ goodput, targetResults }: Summary): Line[] {
-  if (goodput === undefined) return [];
-  const judged = requests(sum(Object.values(targetResults)));
-  const misses = Object.entries(MISSES).flatMap(([result, words]) => {
-    const count = targetResults[result as keyof typeof MISSES];
-    return count > 0 ? `, ${formatCount(count)} ${words}` : [];
-  });
-  const met = `  ${formatCount(targetResults.met)} of ${judged} met all their targets`;
-  return section(`Goodput   ${precisePercent(goodput)}`, [met + misses.join('')]);
-}
-
-function causeText({ cause, confidence, tail }: Pick<Summary, 'cause' | 'confidence' | 'tail'>): string {
-  return cause && cause !== 'none' ? causeWords(cause, confidence, tail?.causes ?? {}) : '';
 }
 
 function waitLines({ tail, median }: Summary): Line[] {
@@ -124,46 +96,22 @@ function wholeLines(summary: Summary): string[] {
   return decodes.length > 0 ? [...lines, `  Slow or long decodes: ${decodes.join(', ')}`] : lines;
 }
 
-export function groupLines(by: Grouping[], groups: Group[], holders: Summary['holders']): Line[] {
-  // A tenant that floods the engine gets its slots first, so its own figures are often the best in the table.
-  const harmBy = ({ tenant }: Group['keys']): string => {
-    const holder = by.join() === 'tenant' && holders.find((each) => each.tenant === tenant);
-    return holder ? `← held up ${requests(holder.requests)}` : '';
-  };
+export function groupLines(by: Grouping[], groups: Group[], whole: Summary): Line[] {
   const shown = groups.slice(0, MAX_SHOWN_GROUPS);
-  const rows = shown.map(({ keys, goodput, requests, counts, ttft, cause, confidence, tail, itl, cacheHitRatio }) => [
-    ...by.map((key) => shortened(keys[key] ?? '(none)')),
-    formatCount(requests),
-    formatCount(counts.slow),
-    percentile(ttft, 'p50'),
-    percentile(ttft, 'p99'),
-    seconds(itl.p50),
-    cacheHitRatio === undefined ? '-' : formatPercent(cacheHitRatio),
-    goodput === undefined ? '-' : precisePercent(goodput),
-    causeText({ cause, confidence, tail }),
-    harmBy(keys),
-  ]);
+  const heads = [...by.map(() => ''), ...Object.keys(GROUP_COLUMNS), "the tail's cause", ''];
+  const rows = shown.map((group) => {
+    const harm = by.join() === 'tenant' ? tenantHarmWords(group.name, whole) : '';
+    return [
+      ...by.map((key) => shortened(group.keys[key] ?? '(none)')),
+      ...Object.values(GROUP_COLUMNS).map((cell) => cell(group)),
+      leadingCauseWords(group),
+      harm && `← ${harm}`,
+    ];
+  });
   const more = groups.length - shown.length;
   return [
     ...section(`By ${by.join(' and ')}`, [
-      ...table(
-        [
-          [
-            ...by.map(() => ''),
-            'requests',
-            'slow',
-            'P50 TTFT',
-            'P99 TTFT',
-            'ITL',
-            'cached',
-            'goodput',
-            "the tail's cause",
-            '',
-          ],
-          ...rows,
-        ],
-        [...by.keys(), by.length + 7, by.length + 8],
-      ),
+      ...table([heads, ...rows], [...by.keys(), heads.length - 2, heads.length - 1]),
       ...(more > 0 ? [`  and ${formatCount(more)} more with a lower P99, which --json lists`] : []),
     ]),
     ...section(

@@ -8,7 +8,7 @@ import * as value from './values.ts';
 function grouping(text: string): Grouping {
   const found = GROUPINGS.find((name) => name === text.toLowerCase().replace(/[_ ]/, '-').replace(/s$/, ''));
   if (found) return found;
-  throw new Error('is not model, replica or tenant, nor prompt-length.');
+  throw new Error('is not model, replica or tenant, nor rank or prompt-length.');
 }
 
 /** `explain` is often run in the proxy's container, where TOKENWAIT_REPLICA names that replica and must not filter. */
@@ -62,19 +62,29 @@ export const EXPLAIN_SETTINGS = {
   cause: {
     ...FILTER,
     parse: (text: string) => value.name(text).toLowerCase().replace(/[- ]/g, '_'),
-    doc: 'Only the requests whose wait or decoding has one of these causes.',
+    doc: 'Only the requests whose wait or decoding has one of these causes, or that `failed`.',
   },
   by: {
     takes: 'KEY',
     parse: grouping,
     separator: /,/,
-    doc: 'Also group by `model`, `replica`, `tenant` or `prompt-length`, or by several.',
+    doc: 'Also group by `model`, `replica`, `rank`, `tenant` or `prompt-length`, or by several.',
   },
   trace: {
     takes: 'ID',
     parse: value.name,
     doc: "Draw one request, by its trace id, the client's request id or vLLM's.",
   },
+  serve: {
+    takes: 'PORT',
+    parse: value.port,
+    flagOnly: true,
+    doc: 'Also serve the report on this port, until Ctrl-C. Loading it again reads the sources again.',
+  },
+  // In the proxy's container, its environment variable must not open this port to the network as well.
+  adminHost: { ...PROXY_SETTINGS.adminHost, flagOnly: true, doc: 'Where `--serve` listens.' },
+  adminAllowHost: { ...PROXY_SETTINGS.adminAllowHost, doc: 'For `--serve`, as for the admin port.' },
+  adminToken: { ...PROXY_SETTINGS.adminToken, doc: 'Likewise.' },
 } satisfies Table;
 
 export const DIFF_SETTINGS = {

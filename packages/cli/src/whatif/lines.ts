@@ -1,12 +1,10 @@
 import {
   changeWords,
-  type Figures,
+  FIGURE_WORDS,
   formatCount,
-  formatItl,
-  formatPercent,
-  formatSeconds,
   gainWords,
   headroomWords,
+  noOptionWords,
   type Option,
   type Prediction,
   type Present,
@@ -16,28 +14,13 @@ import {
 import { bold, type Line, table } from '../explain/output.ts';
 import { requests, section } from '../explain/shared-lines.ts';
 
-const shown = (value: number | undefined, format: (value: number) => string): string =>
-  value === undefined ? '-' : format(value);
-const ttftAt = (name: 'p50' | 'p90' | 'p99') => (figures: Figures) =>
-  `${figures.ttft.atLeast.includes(name) ? '≥ ' : ''}${shown(figures.ttft[name], formatSeconds)}`;
-
-const FIGURES = {
-  'P50 TTFT': ttftAt('p50'),
-  'P90 TTFT': ttftAt('p90'),
-  'P99 TTFT': ttftAt('p99'),
-  'P50 ITL': ({ itl }: Figures) => shown(itl.p50, formatItl),
-  'P99 ITL': ({ itl }: Figures) => shown(itl.p99, formatItl),
-  'Over the TTFT target': ({ slow }: Figures) => formatPercent(slow),
-  'Within both targets': ({ goodput }: Figures) => formatPercent(goodput),
-};
-
 const warning = (text: string): Line[] => ['', { text: `No prediction. ${text}`, style: 'yellow' }];
 
 export function presentLines({ requests: count, measured, baseline, model }: Present): Line[] {
   if (!baseline || !model) return [requests(count)];
   const settings = Object.entries(model.current).flatMap(([name, value]) => (value ? `${name}=${value}` : []));
   const open = Object.entries(model.doubts).flatMap(([name, values]) => (values.length > 0 ? name : []));
-  const rows = Object.entries(FIGURES).map(([name, show]) => [name, show(measured), show(baseline)]);
+  const rows = Object.entries(FIGURE_WORDS).map(([name, show]) => [name, show(measured), show(baseline)]);
   return [
     bold(`The present: ${requests(count)}`),
     ...table([['', 'measured', 'simulated'], ...rows]),
@@ -49,7 +32,7 @@ export function presentLines({ requests: count, measured, baseline, model }: Pre
 export function predictionLines({ measured }: Present, set: Settings, answer: Prediction | Refusal): Line[] {
   if ('refusal' in answer) return warning(answer.refusal);
   const { predicted, range, groups } = answer;
-  const rows = Object.entries(FIGURES).map(([name, show]) => [
+  const rows = Object.entries(FIGURE_WORDS).map(([name, show]) => [
     name,
     show(measured),
     show(predicted),
@@ -59,7 +42,7 @@ export function predictionLines({ measured }: Present, set: Settings, answer: Pr
   const byGroup = groups.map((group) => [
     `${group.by === 'tenant' ? 'Tenant' : 'Prompts of'} ${group.name}`,
     formatCount(group.requests),
-    ...columns.map((name) => `${FIGURES[name](group.baseline)} → ${FIGURES[name](group.predicted)}`),
+    ...columns.map((name) => `${FIGURE_WORDS[name](group.baseline)} → ${FIGURE_WORDS[name](group.predicted)}`),
   ]);
   return [
     ...section(`With ${changeWords(set)}`, table([['', 'measured', 'predicted', 'likely range'], ...rows], [0, 3])),
@@ -69,10 +52,6 @@ export function predictionLines({ measured }: Present, set: Settings, answer: Pr
 
 export function optionLines(present: Present, { options, headroom }: { options: Option[]; headroom?: number }): Line[] {
   if (present.refusal) return warning(present.refusal);
-  const nothing =
-    (present.baseline?.goodput ?? 0) >= 0.99
-      ? 'Nothing needs to change: nearly all requests meet both targets.'
-      : 'Nothing that can be simulated would help: no flag, no larger KV cache, and no more replicas.';
   const listed = options.flatMap((option, index) => [
     `  ${index + 1}. ${changeWords(option.set)}`,
     `     ${gainWords(present, option)}`,
@@ -80,7 +59,11 @@ export function optionLines(present: Present, { options, headroom }: { options: 
   ]);
   return [
     ...section('Options, as simulated', [
-      ...(options.length === 0 ? [`  ${nothing}`] : options[0]?.free ? [] : ['  No flag helps. You need:']),
+      ...(options.length === 0
+        ? [`  ${noOptionWords(present)}`]
+        : options[0]?.free
+          ? []
+          : ['  No flag helps. You need:']),
       ...listed,
     ]),
     ...section('Headroom, as simulated', headroom === undefined ? [] : [`  ${headroomWords(headroom)}`]),

@@ -8,6 +8,7 @@ import { goodputOf } from './goodput.ts';
 import { type Judgement, judge, MIN_REQUESTS } from './judge.ts';
 import { failureRise, itlRise } from './regressions.ts';
 import { countsOf, type Example, examplesOf, MAX_LISTED, remedyOf, type Summary, ttftOf } from './summarize.ts';
+import type { TimeRange } from './traffic.ts';
 import { bandOf, breakdownOf, type Part, TAIL_SHARES, tailShareFor, waitsOf } from './waits.ts';
 import { ascending, inTimeOrder, type Sample, totalWeight } from './weighted.ts';
 import {
@@ -50,9 +51,10 @@ export interface Diff extends Judgement {
   examples: Example[];
 }
 
-export function diffRows(beforeRows: readonly RequestRow[], afterRows: readonly RequestRow[]): Diff {
+/** `hole` is the time range of `afterRows`, where they were cut out of the middle of `beforeRows`. */
+export function diffRows(beforeRows: readonly RequestRow[], afterRows: readonly RequestRow[], hole?: TimeRange): Diff {
   const [old, now] = [prepare(beforeRows), prepare(afterRows)];
-  const diff = diffTtft(old, now);
+  const diff = diffTtft(old, now, hole);
   // A run whose requests fail, or decode slowly, often has the better TTFT. That must not read as good news.
   const worse = [
     ['failures', failureRise(old.rows, now.rows)],
@@ -69,10 +71,10 @@ export function diffRows(beforeRows: readonly RequestRow[], afterRows: readonly 
   };
 }
 
-function diffTtft(old: PreparedSide, now: PreparedSide): Omit<Diff, 'regressions'> {
+function diffTtft(old: PreparedSide, now: PreparedSide, hole?: TimeRange): Omit<Diff, 'regressions'> {
   const [before, after] = [old.side, now.side];
   const [from, to] = [before.ttft.p99, after.ttft.p99];
-  const traffic = trafficChange(old.rows, now.rows);
+  const traffic = trafficChange(old.rows, now.rows, hole);
   if (from === undefined || to === undefined) {
     const headline = `Too little data: no request ${from === undefined ? 'before' : 'after'} has a TTFT.`;
     const nothing = { regressed: false, verdict: 'too_little_data', causes: {} } as const;

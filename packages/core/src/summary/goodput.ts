@@ -14,7 +14,7 @@ export interface Goodput {
 const FAILED_OUTCOMES = new Set<RequestRow['outcome']>(['upstream_error', 'truncated', 'timeout', 'rejected']);
 
 /** The client got an error, or a broken answer. A refusal counts: a smaller `--max-model-len` shows as nothing else. */
-const hasFailed = ({ outcome }: RequestRow): boolean => FAILED_OUTCOMES.has(outcome);
+export const hasFailed = ({ outcome }: RequestRow): boolean => FAILED_OUTCOMES.has(outcome);
 
 export const failureShareOf = (rows: readonly RequestRow[]): number | undefined =>
   meanOf(rows, (row) => Number(hasFailed(row)));

@@ -5,7 +5,7 @@ import { compareCosts, costsOf, type Slowdown } from './engine-speed.ts';
 import { type Summary, summarize } from './summarize.ts';
 import { groupBy, inTimeOrder } from './weighted.ts';
 
-export const GROUPINGS = ['model', 'replica', 'tenant', 'prompt-length'] as const;
+export const GROUPINGS = ['model', 'replica', 'rank', 'tenant', 'prompt-length'] as const;
 export type Grouping = (typeof GROUPINGS)[number];
 
 export interface Group extends Summary {
@@ -32,7 +32,7 @@ export function summarizeBy(rows: readonly RequestRow[], by: Grouping | readonly
   const keys = [by].flat();
   const valuesOf = (row: RequestRow): (string | undefined)[] => keys.map((key) => keyValue(row, key));
   // A request with two legs was on two replicas, and each answers for its own leg.
-  const units = keys.includes('replica') ? rows.flatMap(legsOf) : rows;
+  const units = keys.includes('replica') || keys.includes('rank') ? rows.flatMap(legsOf) : rows;
   const groups = [...groupBy(inTimeOrder(units), (row) => valuesOf(row).join('\0'))].sort(
     (a, b) => b[1].length - a[1].length,
   );
@@ -60,7 +60,13 @@ export function summarizeBy(rows: readonly RequestRow[], by: Grouping | readonly
     .sort((a, b) => (b.ttft.p99 ?? 0) - (a.ttft.p99 ?? 0));
 }
 
+/** Its replica, and its data-parallel rank within that where it has one. */
+export function engineNameOf({ replica, engine }: RequestRow): string | undefined {
+  return engine === undefined ? replica : `${replica ?? ''} rank ${engine}`.trim();
+}
+
 export function keyValue(row: RequestRow, key: Grouping): string | undefined {
+  if (key === 'rank') return engineNameOf(row) || undefined;
   if (key !== 'prompt-length') return row[key] || undefined;
   const { inputTokens } = row;
   if (inputTokens === undefined) return undefined;

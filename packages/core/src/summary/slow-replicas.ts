@@ -4,6 +4,7 @@ import { allLegsOf } from '../legs/pair.ts';
 import { median } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { type Costs, compareCosts, costsOf, MIN_REQUESTS_IN_BUCKET, type Slowdown } from './engine-speed.ts';
+import { engineNameOf } from './groups.ts';
 import { groupBy } from './weighted.ts';
 
 /** How many times as long it takes as the median of the other replicas of its model. */
@@ -18,9 +19,9 @@ const MIN_RATIO_IN_ONE = 2;
 /** Each replica is compared with at most this many of the busiest, so that the time grows linearly with the fleet. */
 const MAX_SIBLINGS = 32;
 
-/** The slowest first. */
+/** The slowest first. Each data-parallel rank counts as a replica, since it has GPUs of its own. */
 export function slowReplicasOf(rows: readonly RequestRow[]): SlowReplica[] {
-  const replicas = [...groupBy(allLegsOf(rows), (row) => row.replica)].sort((a, b) => b[1].length - a[1].length);
+  const replicas = [...groupBy(allLegsOf(rows), engineNameOf)].sort((a, b) => b[1].length - a[1].length);
   if (replicas.length < 2) return [];
   const costs = replicas.map(([replica, own]) => ({ replica, ...costsOf(own) }));
   const worst = ({ prefill = 0, decode = 0 }: Slowdown): number => Math.max(prefill, decode);

@@ -6,12 +6,19 @@ import { meanOf, weightOf } from './weighted.ts';
 const MIN_PAUSE_MS = 60_000;
 const MIN_PAUSE_IN_MEDIAN_GAPS = 100;
 
-/** Requests a second, of rows in time order. */
-export function rateOf(rows: readonly RequestRow[]): number | undefined {
+/** Milliseconds since the epoch. As with `--since` and `--until`, `from` is part of it and `to` is not. */
+export interface TimeRange {
+  from: number;
+  to: number;
+}
+
+/** Requests a second, of rows in time order. `hole` is a time range whose requests were taken out of them. */
+export function rateOf(rows: readonly RequestRow[], hole?: TimeRange): number | undefined {
   const rowAt = (index: number): RequestRow => rows[index] as RequestRow;
-  const gaps = new Float64Array(Math.max(0, rows.length - 1)).map(
-    (_, index) => rowAt(index + 1).startMs - rowAt(index).startMs,
-  );
+  // The clock stands still during the hole.
+  const timeAt = (index: number): number =>
+    rowAt(index).startMs - (hole && rowAt(index).startMs >= hole.to ? hole.to - hole.from : 0);
+  const gaps = new Float64Array(Math.max(0, rows.length - 1)).map((_, index) => timeAt(index + 1) - timeAt(index));
   const longest = Math.max(MIN_PAUSE_MS, MIN_PAUSE_IN_MEDIAN_GAPS * (median(gaps) ?? 0));
   const activeMs = gaps.reduce((total, gap) => total + (gap <= longest ? gap : 0), 0);
   const arrivals = gaps.reduce((total, _, index) => total + weightOf(rowAt(index + 1)), 0);

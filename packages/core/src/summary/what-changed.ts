@@ -2,7 +2,7 @@ import { largest } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { compareCosts, costsOf, type Slowdown } from './engine-speed.ts';
 import { percent, plural } from './format.ts';
-import { cacheHitRatioOf, rateOf } from './traffic.ts';
+import { cacheHitRatioOf, rateOf, type TimeRange } from './traffic.ts';
 import { groupBy, meanOf, percentilesOf, type Sample, totalWeight } from './weighted.ts';
 
 export interface Shift {
@@ -68,10 +68,10 @@ const TRAFFIC = {
 };
 
 /** The rows are in time order. */
-export function trafficChange(beforeRows: Rows, afterRows: Rows): TrafficChange {
+export function trafficChange(beforeRows: Rows, afterRows: Rows, hole?: TimeRange): TrafficChange {
   return Object.fromEntries(
     Object.entries(TRAFFIC).flatMap(([key, { of, differs }]) => {
-      const [before, after] = [of(beforeRows), of(afterRows)];
+      const [before, after] = [of(beforeRows, hole), of(afterRows)];
       if (before === undefined || after === undefined) return [];
       return [[key, { before, after, changed: differs(before, after) }]];
     }),

@@ -1,6 +1,8 @@
 // The sentences in which the terminal and the page give an option.
 import { formatSeconds } from '../numbers.ts';
 import { formatItl, percent, plural } from '../summary/format.ts';
+import { percentileWords } from '../summary/words.ts';
+import type { Figures } from './figures.ts';
 import type { GroupChange } from './predict.ts';
 import type { Present } from './present.ts';
 import type { Option } from './search.ts';
@@ -10,6 +12,25 @@ import { changeWords, type Settings } from './settings.ts';
 const MIN_PAYING_FACTOR = 1.1;
 /** vLLM's default --max-num-seqs on large GPUs. See `get_batch_defaults` in vllm/engine/arg_utils.py. */
 const MOST_DEFAULT_SLOTS = 1024;
+
+const itlWords = (seconds: number | undefined): string => (seconds === undefined ? '-' : formatItl(seconds));
+
+/** The figures by which a prediction is held against the measurement. */
+export const FIGURE_WORDS = {
+  'P50 TTFT': ({ ttft }: Figures) => percentileWords(ttft, 'p50'),
+  'P90 TTFT': ({ ttft }: Figures) => percentileWords(ttft, 'p90'),
+  'P99 TTFT': ({ ttft }: Figures) => percentileWords(ttft, 'p99'),
+  'P50 ITL': ({ itl }: Figures) => itlWords(itl.p50),
+  'P99 ITL': ({ itl }: Figures) => itlWords(itl.p99),
+  'Over the TTFT target': ({ slow }: Figures) => percent(slow),
+  'Within both targets': ({ goodput }: Figures) => percent(goodput),
+};
+
+export function noOptionWords({ baseline }: Present): string {
+  return (baseline?.goodput ?? 0) >= 0.99
+    ? 'Nothing needs to change: nearly all requests meet both targets.'
+    : 'Nothing that can be simulated would help: no flag, no larger KV cache, and no more replicas.';
+}
 
 export function costWords(current: Settings, set: Settings, groups: readonly GroupChange[], missing: string[]): string {
   const added = (set.replicas ?? 0) - (current.replicas ?? 1);

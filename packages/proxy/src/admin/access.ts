@@ -40,7 +40,9 @@ export function guard(app: FastifyInstance, gate: Gate): void {
   app.addHook('onRequest', ({ headers, routeOptions }, reply, pass) => {
     const refusal = PROBES.includes(routeOptions.url ?? '') ? undefined : gate(headers.host, headers.authorization);
     if (!refusal) return pass();
-    if (refusal.status === 401) reply.header('www-authenticate', 'Basic realm="tokenwait", charset="UTF-8"');
+    // The page asks for a new token itself. With a challenge, the browser would hold each of its polls behind a dialog.
+    if (refusal.status === 401 && !headers['x-requested-with'])
+      reply.header('www-authenticate', 'Basic realm="tokenwait", charset="UTF-8"');
     reply.code(refusal.status).send(`${refusal.message}\n`);
   });
 }

@@ -1,52 +1,44 @@
-import { keyOf, type RequestRow } from '@tokenwait/core';
+import type { RequestRow } from '@tokenwait/core';
 import type { JSX } from 'preact';
-import { useEffect, useMemo, useState } from 'preact/hooks';
+import { useMemo, useState } from 'preact/hooks';
 import type { PageData } from '../page-data.ts';
+import { useChoice } from './address.ts';
 import { Board } from './board.tsx';
 import { Figures, Filters } from './header.tsx';
-import { usePickedKey, useTheme } from './hooks.ts';
+import { useTheme } from './hooks.ts';
 import { useLive } from './live.ts';
-import { byStart, findByKey, type TimeRange } from './model/rows.ts';
+import { clock } from './model/format.ts';
+import { byStart, findByKey } from './model/rows.ts';
 import { waitRangeOf } from './model/scales.ts';
+import { Banners } from './panels/banners.tsx';
 import { Empty } from './panels/empty.tsx';
-import { Banners, WaitingNow } from './panels/now.tsx';
-import { type Choice, useView } from './view.ts';
+import { WaitingNow } from './panels/now.tsx';
+import { useView } from './view.ts';
 
-export function App({ title, rows, before, remedy, traceUrl }: PageData): JSX.Element {
+const STATES = { loading: 'Loading', live: 'Live', paused: 'Paused', lost: 'Not connected', locked: 'Needs a token' };
+
+export function App(data: PageData): JSX.Element {
+  const { title, rows, before, readMs } = data;
   const live = useLive(!rows);
   const [theme, switchTheme] = useTheme();
-  const [pickedKey, setPickedKey] = usePickedKey();
-  const [choice, setChoice] = useState<Choice>({ filter: {} });
-  const [selection, setSelection] = useState<TimeRange>();
+  const [chosen, choose] = useChoice();
   const [paused, setPaused] = useState<readonly RequestRow[]>();
   const file = useMemo(() => ({ after: rows?.toSorted(byStart), before: before?.toSorted(byStart) }), [rows, before]);
-  const [side, setSide] = useState<keyof typeof file>(findByKey(before ?? [], pickedKey) ? 'before' : 'after');
+  const side = useMemo(() => {
+    if (!before || !rows) return undefined;
+    // An address may name a request and no side.
+    return chosen.side ?? (findByKey(before, chosen.request) && !findByKey(rows, chosen.request) ? 'before' : 'after');
+  }, [chosen.side, chosen.request]);
+  const choice = { ...chosen, side };
 
-  const all = file[side] ?? paused ?? live.rows;
-  const view = useView(all, choice, remedy);
+  const all = file[side ?? 'after'] ?? paused ?? live.rows;
+  const view = useView(all, choice, data);
   // Both sides of a diff are drawn to one scale.
   const both = useMemo(() => (before && rows ? [...before, ...rows] : undefined), [before, rows]);
-  const range = useMemo(() => waitRangeOf(both ?? view.rows), [both ?? view.rows]);
-  const picked = useMemo(() => findByKey(all, pickedKey), [all, pickedKey]);
-  const pick = (row?: RequestRow, replace?: boolean): void => setPickedKey(row ? keyOf(row) : '', replace);
-  const choose = (change: Partial<Choice>): void => setChoice({ ...choice, ...change });
+  const range = useMemo(() => waitRangeOf(both ?? view.frame.rows), [both ?? view.frame.rows]);
   const show = (next: typeof side): void => {
-    if (next === side) return;
-    setSide(next);
-    setSelection(undefined);
-    choose({ zoom: undefined });
-    pick();
+    if (next !== side) choose({ side: next, request: undefined, selection: undefined, zoom: undefined });
   };
-  const stepBack = (): void => {
-    if (picked) pick();
-    else if (selection) setSelection(undefined);
-    else choose({ zoom: undefined });
-  };
-  useEffect(() => {
-    document.onkeydown = ({ key, target }) => {
-      if (key === 'Escape' && !(target instanceof HTMLInputElement)) stepBack();
-    };
-  });
 
   const now = rows ? undefined : <WaitingNow now={live.now} />;
   const state = paused && live.state === 'live' ? 'paused' : live.state;
@@ -73,13 +65,18 @@ export function App({ title, rows, before, remedy, traceUrl }: PageData): JSX.El
               {paused ? 'Resume' : 'Pause'}
             </button>
           )}
+          {readMs && (
+            <button type="button" onClick={() => location.reload()}>
+              Read again <span class="soft">last at {clock(readMs)}</span>
+            </button>
+          )}
           <button type="button" onClick={switchTheme}>
             {theme === 'dark' ? 'Light' : 'Dark'}
           </button>
         </div>
       </header>
       <main>
-        {!rows && <Banners live={live} />}
+        <Banners data={data} live={live} rows={rows ? all : live.rows} />
         {(both ?? all).length === 0 ? (
           <>
             <Empty state={rows ? 'file' : live.state} />
@@ -87,19 +84,12 @@ export function App({ title, rows, before, remedy, traceUrl }: PageData): JSX.El
           </>
         ) : (
           <>
-            <Figures summary={view.summary} forgot={live.forgot} />
+            <Figures summary={view.scope.analysis} live={live} isSelection={choice.selection !== undefined} />
             <Board
-              {...{ all, view, range, theme, choice, picked, selection, traceUrl, now }}
+              {...{ data, all, view, range, theme, choice, now }}
+              restarts={live.startsMs.filter((ms) => ms > (all[0]?.startMs ?? ms))}
               sides={file.before && file.after && { before: file.before, after: file.after }}
-              isMissing={/^[\da-f]+-[\da-f]+$/.test(pickedKey) && !picked}
-              onPick={pick}
-              onPickAfter={(row) => {
-                show('after');
-                pick(row);
-              }}
-              onSelection={setSelection}
-              onChoose={choose}
-              onClose={stepBack}
+              onChoose={(change, replace) => choose({ side, ...change }, replace)}
             />
           </>
         )}
@@ -107,5 +97,3 @@ export function App({ title, rows, before, remedy, traceUrl }: PageData): JSX.El
     </>
   );
 }
-
-const STATES = { loading: 'Loading', live: 'Live', paused: 'Paused', lost: 'Not connected' };

@@ -1,33 +1,36 @@
-import { formatSeconds, percentileSign, precisePercent, type RequestRow, type Summary } from '@tokenwait/core';
+import { openRequestsOf, percentileWords, precisePercent, type RequestRow, type Summary, sum } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { useMemo } from 'preact/hooks';
+import type { Choice, Choose } from './address.ts';
+import type { Live } from './live.ts';
 import { clock, count, day, joined, percent, short } from './model/format.ts';
-import { FACETS, namesOf } from './model/rows.ts';
-import type { Choice } from './view.ts';
+import { namesOf } from './model/rows.ts';
 
 interface FiltersProps {
   all: readonly RequestRow[];
   choice: Choice;
   isLive: boolean;
-  onChoose(change: Partial<Choice>): void;
+  onChoose: Choose;
 }
 
+const FACETS = ['replica', 'model', 'tenant'] as const;
 /** Clients choose tenant and model names, and a longer menu is of no use. */
 const MAX_MENU_NAMES = 100;
 
-export function Filters({ all, choice: { filter, lastMs, zoom }, isLive, onChoose }: FiltersProps): JSX.Element {
+export function Filters({ all, choice, isLive, onChoose }: FiltersProps): JSX.Element {
+  const { lastMs, zoom } = choice;
   const facets = useMemo(() => FACETS.map((facet) => ({ facet, names: namesOf(all, facet, MAX_MENU_NAMES) })), [all]);
   return (
     <>
       {facets.map(({ facet, names }) => {
-        const chosen = filter[facet];
+        const chosen = choice[facet];
         if (names.length < 2 && !chosen) return null;
         return (
           <select
             key={facet}
             aria-label={facet}
             value={chosen ?? ''}
-            onChange={(event) => onChoose({ filter: { ...filter, [facet]: event.currentTarget.value || undefined } })}
+            onChange={(event) => onChoose({ [facet]: event.currentTarget.value || undefined })}
           >
             <option value="">All {facet}s</option>
             {[...new Set([...names, ...(chosen ? [chosen] : [])])].map((name) => (
@@ -61,32 +64,36 @@ export function Filters({ all, choice: { filter, lastMs, zoom }, isLive, onChoos
   );
 }
 
-export function percentileText(ttft: Summary['ttft'], name: 'p50' | 'p90' | 'p99'): string {
-  const seconds = ttft[name];
-  return seconds === undefined ? '–' : `${percentileSign(ttft, name)}${formatSeconds(seconds)}`;
-}
-
-export function Figures({ summary, forgot }: { summary: Summary; forgot: boolean }): JSX.Element {
-  const { requests, recorded, counts, ttft, rate, fromMs, toMs, goodput } = summary;
-  const lost = (['abandoned', 'rejected', 'failed'] as const).filter((fate) => counts[fate] > 0);
+export function Figures(props: { summary: Summary; live: Live; isSelection: boolean }): JSX.Element {
+  const { requests, recorded, counts, ttft, rate, fromMs, toMs, goodput, targetResults } = props.summary;
+  const { forgot, now } = props.live;
+  const open = now && openRequestsOf(now.requests);
+  const share = (part: number): string[] => [count(part), requests > 0 ? percent(part / requests) : ''];
   const figures = [
     ['Requests', count(requests), joined(rate !== undefined && `${short(rate)}/s`, recorded !== requests && 'sampled')],
-    ['Slow', count(counts.slow), requests > 0 ? percent(counts.slow / requests) : ''],
-    ...(goodput === undefined ? [] : [['Goodput', precisePercent(goodput)]]),
-    ['P50 TTFT', percentileText(ttft, 'p50')],
-    ['P99 TTFT', percentileText(ttft, 'p99')],
-    ...lost.map((fate) => [fate, count(counts[fate]), percent(counts[fate] / requests)]),
-  ];
+    targetResults.failed > 0 && ['Failed', ...share(targetResults.failed), 'bad'],
+    ['Slow', ...share(counts.slow)],
+    counts.abandoned > 0 && ['Abandoned', ...share(counts.abandoned)],
+    goodput !== undefined && ['Goodput', precisePercent(goodput)],
+    ['P50 TTFT', percentileWords(ttft, 'p50')],
+    ['P99 TTFT', percentileWords(ttft, 'p99')],
+    now && [
+      'Waiting now',
+      count(sum((open?.tenants ?? []).map(({ waiting }) => waiting))),
+      ...(open?.overdue ? [`${count(open.overdue.requests)} past the target`, 'bad'] : []),
+    ],
+  ].filter((figure) => Array.isArray(figure));
   return (
     <section class="figures" aria-label="Figures">
-      {figures.map(([name, value, aside]) => (
-        <p key={name}>
+      {figures.map(([name, value, aside, tone]) => (
+        <p key={name} class={tone}>
           <span class="name">{name}</span> <b>{value}</b> <span class="soft">{aside}</span>
         </p>
       ))}
       {fromMs !== undefined && toMs !== undefined && (
         <p class="soft span">
-          {day(fromMs)}, {clock(fromMs)} to {day(toMs) === day(fromMs) ? '' : `${day(toMs)}, `}
+          {props.isSelection && <span class="badge">selected</span>} {day(fromMs)}, {clock(fromMs)} to{' '}
+          {day(toMs) === day(fromMs) ? '' : `${day(toMs)}, `}
           {clock(toMs)}
           {forgot && '. Older requests are no longer kept.'}
         </p>

@@ -1,5 +1,5 @@
 import type { RefObject } from 'preact';
-import { useEffect, useLayoutEffect, useState } from 'preact/hooks';
+import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 
 export type Theme = 'light' | 'dark';
 
@@ -13,20 +13,43 @@ export function useTheme(): [Theme, () => void] {
   return [theme, () => setTheme(theme === 'dark' ? 'light' : 'dark')];
 }
 
-/** The key of the picked request lives in the address, so that Back returns to the victim and a link can be shared. */
-export function usePickedKey(): [string, (key: string, replace?: boolean) => void] {
-  const [key, setKey] = useState(location.hash.slice(1));
-  useEffect(() => addEventListener('hashchange', () => setKey(location.hash.slice(1))), []);
-  const pick = (next: string, replace = false): void => {
-    setKey(next);
-    if (next === location.hash.slice(1)) return;
-    try {
-      history[replace ? 'replaceState' : 'pushState'](null, '', `#${next}`);
-    } catch {
-      // Sandboxed previews refuse, and so do some browsers while a key is held down. The pick stands.
-    }
+/** Less of the panel than this shows its heading and nothing else. */
+const MIN_VISIBLE_PIXELS = 200;
+
+interface PanelFocus {
+  panel: RefObject<HTMLElement | null>;
+  chart: RefObject<HTMLDivElement | null>;
+  /** Scrolls to the panel if it is out of sight, as under the chart on a phone. */
+  reveal(): void;
+  /** Also moves the focus into it. */
+  enter(): void;
+}
+
+/** When the panel closes, or the button that had the focus vanishes with `changes`, the focus goes back where it came from. */
+export function usePanelFocus(isOpen: boolean, changes: unknown[]): PanelFocus {
+  const [panel, chart] = [useRef<HTMLElement>(null), useRef<HTMLDivElement>(null)];
+  const opener = useRef<HTMLElement>(undefined);
+  const isFirst = useRef(true);
+  const hasFocus = (): boolean => panel.current?.contains(document.activeElement) === true;
+  useLayoutEffect(() => {
+    const isLost = !isFirst.current && document.activeElement === document.body;
+    isFirst.current = false;
+    if (isOpen && isLost) panel.current?.focus({ preventScroll: true });
+    if (isOpen) return;
+    if (isLost || hasFocus()) (opener.current?.isConnected ? opener.current : chart.current)?.focus();
+    opener.current = undefined;
+  }, changes);
+  const reveal = (): void => {
+    const top = panel.current?.getBoundingClientRect().top ?? 0;
+    // A jump would put a button of the panel under the finger, in time for the click that follows a tap.
+    if (top < 0 || top > innerHeight - MIN_VISIBLE_PIXELS) panel.current?.scrollIntoView({ behavior: 'smooth' });
   };
-  return [key, pick];
+  const enter = (): void => {
+    if (!hasFocus()) opener.current = document.activeElement as HTMLElement;
+    panel.current?.focus({ preventScroll: true });
+    reveal();
+  };
+  return { panel, chart, reveal, enter };
 }
 
 export function useWidth(ref: RefObject<HTMLElement | null>): number {

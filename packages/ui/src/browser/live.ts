@@ -10,11 +10,14 @@ export interface Now {
 }
 
 export interface Live {
-  state: 'loading' | 'live' | 'lost';
+  /** `locked`: the proxy answers, but wants another token. */
+  state: 'loading' | 'live' | 'lost' | 'locked';
   /** In order of start. */
   rows: readonly RequestRow[];
   /** Whether older requests have been dropped, by the proxy or here. */
   forgot: boolean;
+  /** When each proxy that has answered this page began to keep requests. */
+  startsMs: number[];
   now?: Now;
 }
 
@@ -23,28 +26,46 @@ interface RequestsPage {
   next: number;
   total: number;
   forgotten: number;
+  startedMs: number;
 }
 
 /** Beyond this, drawing the chart again takes long enough to be felt. */
 const MAX_ROWS = 50_000;
 const POLL_MS = 1000;
 
+class TokenRefused extends Error {}
+
+/** Only in memory. Without it, the browser sends what it was given when the page loaded. */
+let authorization: string | undefined;
+
+export function giveToken(token: string): void {
+  // Basic, since a header cannot hold every character that a token can.
+  authorization = `Basic ${btoa(String.fromCharCode(...new TextEncoder().encode(`:${token.trim()}`)))}`;
+}
+
 /** Follows the proxy that served the page. What it has read outlives a restart of that proxy. */
 export function useLive(enabled: boolean): Live {
-  const [live, setLive] = useState<Live>({ state: 'loading', rows: [], forgot: false });
+  const [live, setLive] = useState<Live>({ state: 'loading', rows: [], forgot: false, startsMs: [] });
   useEffect(() => {
     if (!enabled) return;
     const held = new Map<string, RequestRow>();
     let [after, changed, forgot, shownAt] = [0, false, false, Number.NEGATIVE_INFINITY];
     let rows: RequestRow[] = [];
+    let startsMs: number[] = [];
     let touchedAt = 0;
     for (const type of ['pointermove', 'keydown']) addEventListener(type, () => (touchedAt = performance.now()));
 
     const catchUp = async (): Promise<void> => {
       for (let read = 0; read <= MAX_ROWS; ) {
         const page = await get<RequestsPage>(`api/requests?after=${after}`);
-        const restarted = page.total < after;
-        after = restarted ? 0 : page.next;
+        // A new process numbers its requests from 0 again.
+        const isNew = page.startedMs !== startsMs.at(-1);
+        if (isNew) startsMs = [...startsMs.filter((ms) => ms !== page.startedMs), page.startedMs];
+        if (isNew && after > 0) {
+          [after, read] = [0, read + 1];
+          continue;
+        }
+        after = page.next;
         for (const row of page.requests) held.set(keyOf(row), row);
         changed ||= page.requests.length > 0;
         forgot ||= page.forgotten > 0 || held.size > MAX_ROWS;
@@ -67,10 +88,9 @@ export function useLive(enabled: boolean): Live {
         if (changed && age >= held.size / 10 && !isInUse) {
           [rows, changed, shownAt] = [[...held.values(), ...provisional].sort(byStart), false, performance.now()];
         }
-        setLive({ state: 'live', rows, forgot, now });
-      } catch {
-        after = 0; // The next to answer may be a new process, which counts from 0 again.
-        setLive({ state: 'lost', rows, forgot });
+        setLive({ state: 'live', rows, forgot, startsMs, now });
+      } catch (error) {
+        setLive({ state: error instanceof TokenRefused ? 'locked' : 'lost', rows, forgot, startsMs });
       }
       setTimeout(poll, POLL_MS);
     };
@@ -82,7 +102,12 @@ export function useLive(enabled: boolean): Live {
 async function get<Body>(path: string): Promise<Body> {
   // Behind a gateway the page may be at /tokenwait, with no slash after it.
   const folder = location.pathname.replace(/\/?$/, '/');
-  const response = await fetch(location.origin + folder + path, { signal: AbortSignal.timeout(10_000) });
+  const response = await fetch(location.origin + folder + path, {
+    // The proxy then refuses without a challenge, and the browser opens no dialog of its own.
+    headers: { 'x-requested-with': 'tokenwait', ...(authorization && { authorization }) },
+    signal: AbortSignal.timeout(10_000),
+  });
+  if (response.status === 401) throw new TokenRefused();
   if (!response.ok) throw new Error(`${path} answered ${response.status}.`);
   return response.json();
 }

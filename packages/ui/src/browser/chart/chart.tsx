@@ -1,35 +1,40 @@
-import type { RequestRow } from '@tokenwait/core';
-import type { JSX } from 'preact';
+import type { RequestRow, TimeRange } from '@tokenwait/core';
+import type { JSX, RefObject } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
 import { type Theme, useWidth } from '../hooks.ts';
 import type { Lane } from '../model/lanes.ts';
-import { between, isIn, type TimeRange } from '../model/rows.ts';
+import { between, isIn } from '../model/rows.ts';
 import type { WaitRange } from '../model/scales.ts';
 import { draw } from './draw.ts';
 import { extended, rowForKey } from './keys.ts';
 import { layoutOf, rowAt } from './layout.ts';
-import { Band, LaneLabels, Ring, Tip } from './overlay.tsx';
+import { Band, LaneLabels, Restart, Ring, Tip } from './overlay.tsx';
 
 interface Props {
-  /** Those with a TTFT or a lower bound, inside the window, in order of start. */
+  box: RefObject<HTMLDivElement | null>;
+  /** Those that failed or have a TTFT or a lower bound, inside the window, in order of start. */
   rows: readonly RequestRow[];
   lanes: Lane[];
   window: TimeRange;
   range: WaitRange;
+  /** When the proxy was restarted. */
+  restarts: number[];
   theme: Theme;
   picked?: RequestRow;
   blocker?: RequestRow;
   selection?: TimeRange;
   onPick(row: RequestRow | undefined, replace?: boolean): void;
-  onSelection(selection: TimeRange): void;
+  onSelection(selection: TimeRange, replace?: boolean): void;
+  /** After a pick or a selection by pointer. One by keyboard leaves the chart in view. */
+  onPointed(): void;
 }
 
 /** Pixels that a press may wander and still be a click. */
 const CLICK_SLOP_PIXELS = 5;
 
 export function Chart(props: Props): JSX.Element {
-  const { rows, lanes, window, range, theme, picked, blocker, selection, onPick, onSelection } = props;
-  const [box, canvas] = [useRef<HTMLDivElement>(null), useRef<HTMLCanvasElement>(null)];
+  const { box, rows, lanes, window, range, theme, picked, blocker, selection, onPick, onSelection } = props;
+  const canvas = useRef<HTMLCanvasElement>(null);
   const width = useWidth(box);
   const layout = useMemo(() => layoutOf(width, lanes.length, window, range), [width, lanes, window, range]);
   useLayoutEffect(() => {
@@ -60,8 +65,10 @@ export function Chart(props: Props): JSX.Element {
     const dragged = draggedTo(x);
     anchor.current = press.current.ms;
     press.current = undefined;
+    const row = dragged ? undefined : rowAt(rows, layout, x, y);
     if (dragged) onSelection(dragged);
-    else onPick(rowAt(rows, layout, x, y));
+    else onPick(row);
+    if (dragged || row) props.onPointed();
   };
   const onPointerGone = (): void => {
     press.current = undefined;
@@ -72,8 +79,11 @@ export function Chart(props: Props): JSX.Element {
     event.preventDefault();
     if (event.shiftKey && /Left|Right/.test(event.key)) {
       const direction = event.key === 'ArrowRight' ? 1 : -1;
-      if (picked || !selection) anchor.current = picked?.startMs ?? (direction > 0 ? window.from : window.to);
-      onSelection(extended(picked ? undefined : selection, anchor.current, direction, window));
+      if (picked) anchor.current = Math.floor(picked.startMs) + Number(direction < 0);
+      else if (!selection) anchor.current = direction > 0 ? window.from : window.to;
+      // A selection that came with the address has no anchor yet.
+      else if (anchor.current !== selection.to) anchor.current = selection.from;
+      onSelection(extended(picked ? undefined : selection, anchor.current, direction, window), selection !== undefined);
       return;
     }
     const row = rowForKey(event.key, rows, picked);
@@ -104,6 +114,9 @@ export function Chart(props: Props): JSX.Element {
     >
       <canvas ref={canvas} />
       <LaneLabels layout={layout} lanes={lanes} at={at} />
+      {props.restarts.map((ms) => (
+        <Restart key={ms} layout={layout} ms={ms} />
+      ))}
       {band && <Band layout={layout} selection={band} />}
       {at !== undefined && <Band layout={layout} selection={between(at, at)} />}
       <Ring layout={layout} row={blocker} as="blocker" />

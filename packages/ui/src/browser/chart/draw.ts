@@ -2,9 +2,9 @@ import type { RequestRow } from '@tokenwait/core';
 import { KINDS, type Kind, kindOf, LOWER_BOUND_PATH } from '../model/causes.ts';
 import { clock, day } from '../model/format.ts';
 import type { Lane } from '../model/lanes.ts';
-import { waitOf } from '../model/rows.ts';
+import { isOffScale } from '../model/rows.ts';
 import { timeTicks, waitTicks } from '../model/scales.ts';
-import { LANE, type Layout, PLOT } from './layout.ts';
+import { FAILURES, LANE, type Layout, PLOT } from './layout.ts';
 
 type Pen = CanvasRenderingContext2D;
 type Colour = (name: string) => string;
@@ -24,7 +24,17 @@ export function draw(canvas: HTMLCanvasElement, layout: Layout, rows: readonly R
   pen.textBaseline = 'middle';
   drawAxes(pen, layout, colour);
   for (const [index, lane] of lanes.entries()) drawLane(pen, layout, lane, LANE.top + index * LANE.pitch, colour);
+  if (rows.some(isOffScale)) drawFailureStrip(pen, layout, colour);
   drawMarks(pen, layout, rows, colour);
+}
+
+function drawFailureStrip(pen: Pen, { left, right }: Layout, colour: Colour): void {
+  pen.fillStyle = colour('failed');
+  pen.textAlign = 'right';
+  pen.fillText('Failed', left - 8, FAILURES.top + FAILURES.height / 2);
+  pen.globalAlpha = 0.1;
+  pen.fillRect(left, FAILURES.top, right - left, FAILURES.height);
+  pen.globalAlpha = 1;
 }
 
 function drawAxes(pen: Pen, { left, right, window, range, x, y }: Layout, colour: Colour): void {
@@ -77,7 +87,7 @@ function drawMarks(pen: Pen, layout: Layout, rows: readonly RequestRow[], colour
   // Marks of one kind that fall on the same spot are drawn once, which bounds the work by the chart's area.
   const spots = new Map(Object.keys(KINDS).map((kind) => [kind as Kind, new Map<number, RequestRow>()]));
   for (const row of rows) {
-    const spot = (layout.x(row.startMs) >> 1) * 1024 + (layout.y(waitOf(row) ?? 0) >> 1);
+    const spot = (layout.x(row.startMs) >> 1) * 1024 + (layout.yOf(row) >> 1);
     spots.get(kindOf(row))?.set(row.ttft === undefined ? -spot : spot, row);
   }
   const size = rows.length > 20_000 ? 0.55 : rows.length > 5000 ? 0.7 : 1;
@@ -90,7 +100,7 @@ function drawMarks(pen: Pen, layout: Layout, rows: readonly RequestRow[], colour
     pen.lineWidth = 1.4;
     const scale = size * devicePixelRatio;
     for (const row of marks.values()) {
-      const [x, y] = [layout.x(row.startMs), layout.y(waitOf(row) ?? 0)];
+      const [x, y] = [layout.x(row.startMs), layout.yOf(row)];
       if (kind === 'none' && size < 1 && row.ttft !== undefined) {
         pen.fillRect(x - 1, y - 1, 2, 2); // At this size a square looks the same as a circle, and costs far less.
         continue;
@@ -101,7 +111,7 @@ function drawMarks(pen: Pen, layout: Layout, rows: readonly RequestRow[], colour
         pen.stroke(shape);
       }
       pen.fill(shape);
-      if (row.ttft === undefined) {
+      if (row.ttft === undefined && !isOffScale(row)) {
         pen.strokeStyle = fill;
         pen.stroke(arrow);
       }

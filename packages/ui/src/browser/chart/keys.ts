@@ -1,5 +1,5 @@
-import type { RequestRow } from '@tokenwait/core';
-import { between, isSame, type TimeRange } from '../model/rows.ts';
+import { hasFailed, type RequestRow, type TimeRange } from '@tokenwait/core';
+import { between, isSame } from '../model/rows.ts';
 import { clamp } from '../model/scales.ts';
 
 /** The request that a key moves to, among rows in order of start. */
@@ -15,9 +15,9 @@ export function rowForKey(key: string, rows: readonly RequestRow[], picked?: Req
     case 'ArrowRight':
       return rows.find(isAfter);
     case 'ArrowUp':
-      return rows.findLast((row, index) => row.slow && isBefore(row, index));
+      return rows.findLast((row, index) => (row.slow || hasFailed(row)) && isBefore(row, index));
     case 'ArrowDown':
-      return rows.find((row, index) => row.slow && isAfter(row, index));
+      return rows.find((row, index) => (row.slow || hasFailed(row)) && isAfter(row, index));
     case 'Home':
       return rows[0];
     case 'End':
@@ -38,8 +38,6 @@ export function extended(
   window: TimeRange,
 ): TimeRange {
   const end = !selection ? anchor : selection.from === anchor ? selection.to : selection.from;
-  return between(
-    anchor,
-    clamp(end + (direction * (window.to - window.from)) / STEPS_PER_WINDOW, window.from, window.to),
-  );
+  const step = Math.ceil((window.to - window.from) / STEPS_PER_WINDOW);
+  return between(anchor, clamp(end + direction * step, window.from, window.to));
 }

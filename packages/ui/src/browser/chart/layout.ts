@@ -1,10 +1,11 @@
-import type { RequestRow } from '@tokenwait/core';
-import { type TimeRange, waitOf } from '../model/rows.ts';
+import type { RequestRow, TimeRange } from '@tokenwait/core';
+import { isOffScale, waitOf } from '../model/rows.ts';
 import { clamp, heightOf, shareOf, type WaitRange } from '../model/scales.ts';
 
 /** In CSS pixels, from the top of the chart. */
-export const PLOT = { top: 8, bottom: 258 };
-export const LANE = { top: 286, height: 24, pitch: 30 };
+export const FAILURES = { top: 0, height: 18 };
+export const PLOT = { top: 22, bottom: 262 };
+export const LANE = { top: 290, height: 22, pitch: 26 };
 
 export interface Layout {
   width: number;
@@ -15,11 +16,15 @@ export interface Layout {
   range: WaitRange;
   x(ms: number): number;
   y(seconds: number): number;
+  /** Where its mark is drawn. */
+  yOf(row: RequestRow): number;
+  /** In whole milliseconds, as the address holds them. */
   timeAt(x: number): number;
 }
 
 export function layoutOf(width: number, lanes: number, window: TimeRange, range: WaitRange): Layout {
   const [left, right] = [92, width - 46];
+  const y = (seconds: number): number => PLOT.bottom - heightOf(range, seconds) * (PLOT.bottom - PLOT.top);
   return {
     width,
     height: LANE.top + lanes * LANE.pitch - 4,
@@ -28,8 +33,9 @@ export function layoutOf(width: number, lanes: number, window: TimeRange, range:
     window,
     range,
     x: (ms) => left + shareOf(window, ms) * (right - left),
-    y: (seconds) => PLOT.bottom - heightOf(range, seconds) * (PLOT.bottom - PLOT.top),
-    timeAt: (x) => window.from + clamp((x - left) / (right - left), 0, 1) * (window.to - window.from),
+    y,
+    yOf: (row) => (isOffScale(row) ? FAILURES.top + FAILURES.height / 2 : y(waitOf(row) ?? 0)),
+    timeAt: (x) => Math.round(window.from + clamp((x - left) / (right - left), 0, 1) * (window.to - window.from)),
   };
 }
 
@@ -44,7 +50,7 @@ export function rowAt(rows: readonly RequestRow[], layout: Layout, x: number, y:
   for (const row of rows) {
     if (row.startMs < from) continue;
     if (row.startMs > to) break;
-    const distance = Math.hypot(layout.x(row.startMs) - x, layout.y(waitOf(row) ?? 0) - y);
+    const distance = Math.hypot(layout.x(row.startMs) - x, layout.yOf(row) - y);
     if (distance < least) [nearest, least] = [row, distance];
   }
   return nearest;

@@ -1,14 +1,14 @@
-import type { RequestRow } from '@tokenwait/core';
+import { type RequestRow, valuesOf } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { useMemo } from 'preact/hooks';
 import { Mark } from '../mark.tsx';
-import { KINDS, type Kind, kindOf } from '../model/causes.ts';
+import { KINDS, type Kind } from '../model/causes.ts';
 import { count, plural } from '../model/format.ts';
-import { waitOf } from '../model/rows.ts';
+import { isDrawn, isOffScale } from '../model/rows.ts';
 
 interface Props {
   rows: readonly RequestRow[];
-  only?: Kind;
+  only?: string;
   throttled: boolean;
   onOnly(kind: Kind | undefined): void;
 }
@@ -30,6 +30,11 @@ export function Legend({ rows, only, throttled, onOnly }: Props): JSX.Element {
             <Mark kind={kind} /> {KINDS[kind].label} <span class="soft">{count(kinds.get(kind) ?? 0)}</span>
           </button>
         ))}
+      {only && !Object.hasOwn(KINDS, only) && (
+        <button type="button" aria-pressed onClick={() => onOnly(undefined)}>
+          {only}
+        </button>
+      )}
       {throttled && (
         <span class="soft">
           <i class="stripes" /> GPU throttled
@@ -41,17 +46,15 @@ export function Legend({ rows, only, throttled, onOnly }: Props): JSX.Element {
   );
 }
 
-function tally(rows: readonly RequestRow[]): { kinds: Map<Kind, number>; bounded: number; untimed: number } {
-  const kinds = new Map<Kind, number>();
+/** Each count is of the requests that its filter keeps, which for a cause of slow decoding takes in quick first tokens. */
+function tally(rows: readonly RequestRow[]): { kinds: Map<string, number>; bounded: number; untimed: number } {
+  const kinds = new Map<string, number>();
   let [bounded, untimed] = [0, 0];
   for (const row of rows) {
     const weight = row.weight ?? 1;
-    if (waitOf(row) === undefined) {
-      untimed += weight;
-      continue;
-    }
-    kinds.set(kindOf(row), (kinds.get(kindOf(row)) ?? 0) + weight);
-    if (row.ttft === undefined) bounded += weight;
+    for (const kind of valuesOf(row, 'cause')) kinds.set(kind, (kinds.get(kind) ?? 0) + weight);
+    if (!isDrawn(row)) untimed += weight;
+    else if (row.ttft === undefined && !isOffScale(row)) bounded += weight;
   }
   return { kinds, bounded, untimed };
 }

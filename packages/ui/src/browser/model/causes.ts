@@ -1,6 +1,6 @@
-import { CAUSES, type Cause, causeWords, PART_NAMES, type RequestRow, WAIT_CAUSES } from '@tokenwait/core';
+import { CAUSES, type Cause, causeWords, hasFailed, PART_NAMES, type RequestRow, WAIT_CAUSES } from '@tokenwait/core';
 
-export type Kind = Cause | 'none';
+export type Kind = Cause | 'none' | 'failed';
 
 function capitalized(label: string): string {
   return label.charAt(0).toUpperCase() + label.slice(1);
@@ -14,6 +14,15 @@ export const KINDS = Object.fromEntries([
       label: 'Not slow',
       colour: 'light-dark(#8793a5, #6f7c90)',
       path: 'M-2.4 0a2.4 2.4 0 1 0 4.8 0a2.4 2.4 0 1 0-4.8 0z',
+    },
+  ],
+  [
+    'failed',
+    {
+      label: 'Failed',
+      colour: 'light-dark(#d4111c, #ff5c5c)',
+      // A no-entry sign.
+      path: 'M-5.2 0a5.2 5.2 0 1 0 10.4 0a5.2 5.2 0 1 0-10.4 0zM-3.3-1.1h6.6v2.2h-6.6z',
     },
   ],
   ...WAIT_CAUSES.map(({ name, label, mark: { light, dark, path } }) => [
@@ -32,16 +41,24 @@ export const LOWER_BOUND_PATH = 'M0-6v-7M-2.6-10.2 0-13l2.6 2.8';
 const KNOWN = new Set<string | undefined>(CAUSES);
 
 /** A file from a later release may hold a cause that this one has no name for. */
-export function kindOf({ cause, slow }: RequestRow): Kind {
+function causeOf({ cause, slow }: RequestRow): Cause | 'none' {
   if (KNOWN.has(cause)) return cause as Cause;
   return slow ? 'unexplained' : 'none';
 }
 
+export const kindOf = (row: RequestRow): Kind => (hasFailed(row) ? 'failed' : causeOf(row));
+
 export function labelOf(row: RequestRow): string {
-  const unjudged = row.slow === undefined && kindOf(row) === 'none';
-  return unjudged ? 'No verdict' : verdictLabel(kindOf(row), row.confidence, row.wait);
+  const cause = causeOf(row);
+  if (hasFailed(row)) return `Failed: ${cause === 'none' ? row.outcome.replace('_', ' ') : PART_NAMES[cause]}`;
+  if (row.slow === undefined && cause === 'none') return row.outcome === 'open' ? 'Still open' : 'No verdict';
+  return verdictLabel(cause, row.confidence, row.wait);
 }
 
-export function verdictLabel(kind: Kind, confidence: number | undefined, seconds: RequestRow['wait']): string {
+export function verdictLabel(
+  kind: Cause | 'none',
+  confidence: number | undefined,
+  seconds: RequestRow['wait'],
+): string {
   return kind === 'none' ? KINDS.none.label : capitalized(causeWords(kind, confidence, seconds));
 }

@@ -1,6 +1,6 @@
-import type { RequestRow } from '@tokenwait/core';
+import type { RequestRow, TimeRange } from '@tokenwait/core';
 import { percent, short } from './format.ts';
-import { endOf, type TimeRange } from './rows.ts';
+import { endOf } from './rows.ts';
 import { clamp, shareOf } from './scales.ts';
 
 /** Equal cells across the window. NaN is unknown, and is drawn as a gap. */

@@ -1,36 +1,23 @@
-import { keyOf, legsOf, type RequestRow } from '@tokenwait/core';
-
-/** Milliseconds since the epoch, both ends included. */
-export interface TimeRange {
-  from: number;
-  to: number;
-}
+import { hasFailed, keyOf, legsOf, type RequestRow, type TimeRange } from '@tokenwait/core';
 
 export type Id = Pick<RequestRow, 'traceId' | 'spanId'>;
 
-export const FACETS = ['replica', 'model', 'tenant'] as const;
-export type Filter = Partial<Record<(typeof FACETS)[number], string>>;
-
 export const waitOf = (row: RequestRow): number | undefined => row.ttft ?? row.ttftLowerBound;
+/** A quick failure has no place on the scale of TTFT, where it would pass for a quick answer. */
+export const isOffScale = (row: RequestRow): boolean => hasFailed(row) && !row.slow;
+export const isDrawn = (row: RequestRow): boolean => waitOf(row) !== undefined || hasFailed(row);
 export const endOf = (row: RequestRow): number => row.startMs + row.duration * 1000;
 export const byStart = (a: RequestRow, b: RequestRow): number => a.startMs - b.startMs;
-export const isIn = ({ from, to }: TimeRange, row: RequestRow): boolean => row.startMs >= from && row.startMs <= to;
+export const isIn = ({ from, to }: TimeRange, row: RequestRow): boolean => row.startMs >= from && row.startMs < to;
 export const isSame = (a: Id, b: Id | undefined): boolean => a.spanId === b?.spanId && a.traceId === b.traceId;
 export const between = (a: number, b: number): TimeRange => ({ from: Math.min(a, b), to: Math.max(a, b) });
 
-export function findByKey(rows: readonly RequestRow[], key: string): RequestRow | undefined {
+export function findByKey(rows: readonly RequestRow[], key?: string): RequestRow | undefined {
   return key ? rows.find((row) => key.startsWith(row.traceId) && keyOf(row) === key) : undefined;
 }
 
-export function filtered(rows: readonly RequestRow[], filter: Filter): readonly RequestRow[] {
-  const facets = FACETS.filter((facet) => filter[facet] !== undefined);
-  return facets.length === 0
-    ? rows
-    : rows.filter((row) => facets.every((facet) => legsOf(row).some((leg) => leg[facet] === filter[facet])));
-}
-
 /** The `limit` commonest, in alphabetical order. */
-export function namesOf(rows: readonly RequestRow[], facet: keyof Filter, limit: number): string[] {
+export function namesOf(rows: readonly RequestRow[], facet: 'replica' | 'model' | 'tenant', limit: number): string[] {
   const counts = new Map<string, number>();
   for (const { [facet]: name } of rows.flatMap(legsOf)) if (name) counts.set(name, (counts.get(name) ?? 0) + 1);
   return top([...counts], ([, times]) => times, limit)

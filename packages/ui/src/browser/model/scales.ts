@@ -1,5 +1,5 @@
-import type { RequestRow } from '@tokenwait/core';
-import { type TimeRange, waitOf } from './rows.ts';
+import type { RequestRow, TimeRange } from '@tokenwait/core';
+import { isOffScale, waitOf } from './rows.ts';
 
 const SECOND_MS = 1000;
 const MINUTE_MS = 60 * SECOND_MS;
@@ -45,7 +45,7 @@ export function waitRangeOf(rows: readonly RequestRow[]): WaitRange {
   let [low, high] = [0.1, 0.5];
   for (const row of rows) {
     const wait = waitOf(row);
-    if (wait !== undefined) [low, high] = [Math.min(low, wait), Math.max(high, wait)];
+    if (wait !== undefined && !isOffScale(row)) [low, high] = [Math.min(low, wait), Math.max(high, wait)];
   }
   const quarterDecades = (seconds: number): number => Math.log10(seconds) * 4;
   return {

@@ -2,6 +2,7 @@ import { formatSeconds, placedPhases, type RequestRow } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { Mark } from '../mark.tsx';
 import { KINDS, type Kind, labelOfPart } from '../model/causes.ts';
+import { joined } from '../model/format.ts';
 import { clamp } from '../model/scales.ts';
 
 /** Places an element in its track, between two shares of the track's width. */
@@ -21,8 +22,8 @@ export function Waterfall({ row }: { row: RequestRow }): JSX.Element {
       <ul class="bars" aria-label="Waterfall">
         {phases.map(({ name, leg, from, seconds, estimated }, index) => [
           leg && leg !== phases[index - 1]?.leg && (
-            <li key={leg} class="soft">
-              On the {leg} engine
+            <li key={leg} class="leg clip">
+              {joined(`On the ${leg} engine`, row.legs?.find((each) => each.leg === leg)?.replica)}
             </li>
           ),
           <li key={`${leg} ${name}`}>

@@ -5,7 +5,7 @@ export function Empty({ state }: { state: Live['state'] | 'file' }): JSX.Element
   return (
     <section class="card empty">
       {state === 'loading' && <h2>Reading the proxy's requests…</h2>}
-      {state === 'lost' && <h2>Nothing to show until the proxy answers</h2>}
+      {(state === 'lost' || state === 'locked') && <h2>Nothing to show until the proxy answers</h2>}
       {state === 'file' && (
         <>
           <h2>This report holds no requests</h2>

@@ -1,43 +1,82 @@
-import { formatSeconds, holderWords, keyOf, type RequestRow, type Summary, type TopBlocker } from '@tokenwait/core';
+import {
+  type Advice,
+  type Analysis,
+  blockerWords,
+  blockingTenantWords,
+  countWords,
+  formatSeconds,
+  harmWords,
+  keyOf,
+  type RequestRow,
+  slowReplicaWords,
+  type TopBlocker,
+  topHolderWords,
+} from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { Mark } from '../mark.tsx';
 import { verdictLabel } from '../model/causes.ts';
-import { joined, percent, plural } from '../model/format.ts';
+import { clock, percent, plural } from '../model/format.ts';
 import { isSame } from '../model/rows.ts';
 import { CauseBars } from './bars.tsx';
-import { Remedy } from './request-panel.tsx';
+import { Flags, Prose, Remedy } from './prose.tsx';
 
 interface Picking {
   all: readonly RequestRow[];
   onPick(row: RequestRow): void;
 }
 
-export function Overview({ summary, ...picking }: Picking & { summary: Summary }): JSX.Element {
-  const { tail, cause, remedy, blockers, holders } = summary;
-  if (!tail || !cause) return <p class="soft">No request in view has a wait to explain.</p>;
+/** In the order in which someone on call asks: what is wrong, who did it, and what to do. */
+export function Overview({
+  analysis,
+  advice,
+  ...picking
+}: Picking & { analysis: Analysis; advice: Advice }): JSX.Element {
+  const { tail, cause, blockers, holders, slowReplicas, targetResults } = analysis;
+  const remedy = advice.remedy ?? analysis.remedy;
   return (
     <>
-      <h2 class="verdict">
-        <span>
-          <Mark kind={cause} />{' '}
-          {cause === 'none' ? 'No request was slow' : verdictLabel(cause, summary.confidence, tail.causes)}
-        </span>
-      </h2>
-      <p class="soft">
-        The slowest {percent(tail.share)} waited {formatSeconds(tail.ttft)} on average
-        {cause === 'none' ? '.' : ', and this is the largest cause.'}
-      </p>
-      <h3>Their wait, by cause</h3>
-      <CauseBars label="Their wait, by cause" parts={tail.causes} />
+      {targetResults.failed > 0 && (
+        <h2 class="verdict bad">
+          <span>
+            <Mark kind="failed" /> {plural(targetResults.failed, 'request')} failed
+          </span>
+        </h2>
+      )}
+      {tail && cause ? (
+        <>
+          <h2 class="verdict">
+            <span>
+              <Mark kind={cause} />{' '}
+              {cause === 'none' ? 'No first token was slow' : verdictLabel(cause, analysis.confidence, tail.causes)}
+            </span>
+          </h2>
+          <p class="soft">
+            The slowest {percent(tail.share)} waited {formatSeconds(tail.ttft)} on average
+            {cause === 'none' ? '.' : ', and this is the largest cause.'}
+          </p>
+          <CauseBars label="Their wait, by cause" parts={tail.causes} />
+        </>
+      ) : (
+        <p class="soft">No request in view has a wait to explain.</p>
+      )}
+      {slowReplicas.length > 0 && <h3>Slow replicas</h3>}
+      {slowReplicas.map((each) => (
+        <p key={each.replica}>{slowReplicaWords(each)}</p>
+      ))}
       {holders.length > 0 && <h3>Holders</h3>}
       {holders.map((holder) => (
-        <p key={holder.tenant}>
-          {holderWords(holder, holder.cause)}, and held up {plural(holder.requests, 'request')}.
+        <p key={holder.tenant}>{topHolderWords(holder)}</p>
+      ))}
+      {remedy && <h3>{advice.option ? 'Computed remedy' : 'Remedy'}</h3>}
+      {remedy && <Remedy text={remedy} />}
+      <Flags flags={advice.option?.flags ?? ''} />
+      <Blockers blockers={blockers} {...picking} />
+      {analysis.blockingTenants.length > 0 && <p>{blockingTenantWords(analysis)}</p>}
+      {countWords(analysis, clock).map((words) => (
+        <p class="note" key={words}>
+          <Prose text={words} />.
         </p>
       ))}
-      {remedy && <h3>Remedy</h3>}
-      {remedy && <Remedy text={remedy} />}
-      <Blockers blockers={blockers} {...picking} />
     </>
   );
 }
@@ -49,15 +88,11 @@ export function Blockers({ blockers, all, onPick }: Picking & { blockers: TopBlo
       <h3>Top blockers</h3>
       <div class="list blockers">
         {blockers.map((blocker) => {
-          const { inputTokens, tenant, traceId, requests, seconds } = blocker;
           const row = all.find((each) => isSame(each, blocker));
           return (
             <button type="button" key={keyOf(blocker)} disabled={!row} onClick={() => row && onPick(row)}>
-              <span class="clip">
-                {joined(inputTokens === undefined ? traceId.slice(0, 8) : plural(inputTokens, 'token'), tenant)}
-              </span>
-              <span class="soft">held up {Math.round(requests)}</span>
-              <b>{formatSeconds(seconds)}</b>
+              <span class="clip">{blockerWords(blocker) || blocker.traceId.slice(0, 8)}</span>
+              <span class="soft">{harmWords(blocker)}</span>
             </button>
           );
         })}

@@ -1,8 +1,8 @@
-import { keyOf, type RequestRow } from '@tokenwait/core';
+import { keyOf, legsOf, type RequestRow, valuesOf } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import { Mark } from '../mark.tsx';
-import { kindOf, labelOf } from '../model/causes.ts';
+import { kindOf, labelOf, labelOfPart } from '../model/causes.ts';
 import { clock, joined, promptText, ttftText } from '../model/format.ts';
 import { isSame, top, waitOf } from '../model/rows.ts';
 
@@ -16,13 +16,24 @@ interface Props {
 /** As many as fit without scrolling. */
 const FIRST_ROWS = 10;
 const MORE_ROWS = 40;
-const SEARCHED = ['traceId', 'requestId', 'responseId', 'tenant', 'model', 'replica', 'outcome'] as const;
+const SEARCHED = ['traceId', 'requestId', 'responseId', 'tenant', 'model', 'outcome'] as const;
+
+/** So that a cause is found as the page, a span and `--cause` each write it. */
+const folded = (text: string): string => text.toLowerCase().replace(/[_-]/g, ' ');
+
+function textOf(row: RequestRow): string {
+  const causes = valuesOf(row, 'cause');
+  const fields = legsOf(row).flatMap((leg) => SEARCHED.map((field) => leg[field]));
+  return folded(
+    [...fields, ...valuesOf(row, 'replica'), ...causes, ...causes.map(labelOfPart), labelOf(row)].join('\n'),
+  );
+}
 
 export function RequestList({ rows, title, picked, onPick }: Props): JSX.Element {
   const [[query, setQuery], [limit, setLimit]] = [useState(''), useState(FIRST_ROWS)];
   const found = useMemo(() => {
-    const text = query.trim().toLowerCase();
-    return text ? rows.filter((row) => SEARCHED.some((field) => row[field]?.toLowerCase().includes(text))) : rows;
+    const text = folded(query.trim());
+    return text ? rows.filter((row) => textOf(row).includes(text)) : rows;
   }, [rows, query]);
   const shown = useMemo(() => top(found, (row) => waitOf(row) ?? -1, limit), [found, limit]);
   return (
@@ -32,7 +43,7 @@ export function RequestList({ rows, title, picked, onPick }: Props): JSX.Element
         <input
           type="search"
           aria-label="Find a request"
-          placeholder="Find by id, name or outcome"
+          placeholder="Find by id, name, cause or outcome"
           maxLength={256}
           value={query}
           onInput={(event) => setQuery(event.currentTarget.value)}

@@ -1,10 +1,11 @@
-import { formatSeconds, holderWords, placeWords, type RequestRow } from '@tokenwait/core';
+import { engineNameOf, formatSeconds, holderWords, placeWords, type RequestRow } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { Mark } from '../mark.tsx';
 import { kindOf, labelOf } from '../model/causes.ts';
 import { clock, count, day, joined, percent, plural, promptText, traceLink, ttftText } from '../model/format.ts';
 import { type Id, isSame } from '../model/rows.ts';
 import { CauseBars, Waterfall } from './bars.tsx';
+import { Remedy } from './prose.tsx';
 
 interface Props {
   row: RequestRow;
@@ -38,8 +39,8 @@ export function RequestPanel(props: Props): JSX.Element {
       )}
       {(row.leg === 'prefill' || row.leg === 'decode') && (
         <p class="callout">
-          This is only its {row.leg} leg. For the client's wait, run <code>tokenwait explain --html</code> on the spans
-          of both engines' proxies.
+          This is only its {row.leg} leg. For the client's wait, run <code>tokenwait explain --serve</code> on both
+          engines' proxies.
         </p>
       )}
       {row.evidence && <p>{row.evidence}</p>}
@@ -95,7 +96,7 @@ function factsOf(row: RequestRow): [string, string | undefined][] {
   ];
   return [
     ['Model', row.model],
-    ['Replica', row.leg || row.legs ? placeWords(row) : row.replica],
+    ['Replica', row.leg || row.legs ? placeWords(row) : engineNameOf(row)],
     ['Outcome', `${row.outcome}, after ${formatSeconds(row.duration)}`],
     ['Tokens', joined(...tokens)],
     ['At worst', joined(running, waiting, kv && `KV ${kv}`, busy && `GPU ${busy}`, throttled)],
@@ -131,11 +132,4 @@ function TraceLink({ href }: { href?: string }): JSX.Element | null {
       Open the trace ↗
     </a>
   ) : null;
-}
-
-/** With flags set as code, so that none is broken at a hyphen. */
-export function Remedy({ text }: { text: string }): JSX.Element {
-  return (
-    <p>{text.split(/(--[a-z][\w-]*)/).map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part))}</p>
-  );
 }
