@@ -1,4 +1,4 @@
-import { advise, analyze, checkLimit, type RequestRow, summarizeBy, targetRulesOf } from '@tokenwait/core';
+import { advise, analyze, checkLimit, summarizeBy, targetRulesOf } from '@tokenwait/core';
 import type { ReportOptions } from '@tokenwait/ui';
 import { outageLines, slowReplicaLines, wasteLines } from './explain/fleet-lines.ts';
 import { exitCodeOf, limitWarnings, withLimitLines } from './explain/gate.ts';
@@ -72,7 +72,7 @@ function printAnalysis({ rows, analysis, limits, coverage }: Explanation, settin
 }
 
 function printTrace(trace: string, { rows, name, coverage }: Explanation, { json }: Settings): void {
-  const matches: RequestRow[] = findRequests(rows, trace);
+  const matches = findRequests(rows, trace);
   if (matches.length === 0)
     throw new UsageError(
       plain(`${name}: none of its ${requests(rows.length)} has the id ${trace}. ${coverage.notes.join(' ')}`),

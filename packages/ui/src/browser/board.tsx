@@ -91,8 +91,11 @@ export function Board(props: Props): JSX.Element {
           onPointed={reveal}
         />
         <p class="note" id="keys">
-          Click a mark, or drag to select a time range. Keys: <kbd>←</kbd> <kbd>→</kbd> requests, <kbd>↑</kbd>{' '}
-          <kbd>↓</kbd> slow ones, <kbd>Shift</kbd> <kbd>←</kbd> <kbd>→</kbd> a selection, <kbd>Esc</kbd> back.
+          Click a mark, or drag to select a time range.{' '}
+          <span class="keys">
+            Keys: <kbd>←</kbd> <kbd>→</kbd> requests, <kbd>↑</kbd> <kbd>↓</kbd> slow ones, <kbd>Shift</kbd> <kbd>←</kbd>{' '}
+            <kbd>→</kbd> a selection, <kbd>Esc</kbd> back.
+          </span>
         </p>
         <p class="unseen" role="status">
           {picked && joined(ttftText(picked), labelOf(picked), promptText(picked), clock(picked.startMs))}

@@ -68,6 +68,7 @@ export function Figures(props: { summary: Summary; live: Live; isSelection: bool
   const { requests, recorded, counts, ttft, rate, fromMs, toMs, goodput, targetResults } = props.summary;
   const { forgot, now } = props.live;
   const open = now && openRequestsOf(now.requests);
+  const openAt = (stage: 'waiting' | 'unknown'): number => sum((open?.tenants ?? []).map((each) => each[stage]));
   const share = (part: number): string[] => [count(part), requests > 0 ? percent(part / requests) : ''];
   const figures = [
     ['Requests', count(requests), joined(rate !== undefined && `${short(rate)}/s`, recorded !== requests && 'sampled')],
@@ -79,8 +80,12 @@ export function Figures(props: { summary: Summary; live: Live; isSelection: bool
     ['P99 TTFT', percentileWords(ttft, 'p99')],
     now && [
       'Waiting now',
-      count(sum((open?.tenants ?? []).map(({ waiting }) => waiting))),
-      ...(open?.overdue ? [`${count(open.overdue.requests)} past the target`, 'bad'] : []),
+      count(openAt('waiting')),
+      joined(
+        open?.overdue && `${count(open.overdue.requests)} past the target`,
+        openAt('unknown') > 0 && `${count(openAt('unknown'))} more may be`,
+      ),
+      open?.overdue && 'bad',
     ],
   ].filter((figure) => Array.isArray(figure));
   return (

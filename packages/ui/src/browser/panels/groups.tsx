@@ -4,9 +4,11 @@ import {
   engineNameOf,
   GROUP_COLUMNS,
   type Group,
+  highest,
   leadingCauseWords,
   legsOf,
   type RequestRow,
+  sum,
   summarizeBy,
   tenantHarmWords,
 } from '@tokenwait/core';
@@ -31,18 +33,21 @@ const MIN_GOODPUT_GAP = 0.2;
 const MIN_REQUESTS_TO_STAND_OUT = 10;
 
 export function Fleet({ scope: { fleet, analysis }, ...choosing }: Props): JSX.Element | null {
-  const { groups, roles } = useMemo(() => {
+  const entries = useMemo(() => {
     const roles = new Map<string | undefined, RequestRow['leg']>();
     for (const row of fleet) for (const leg of legsOf(row)) roles.set(engineNameOf(leg), leg.leg);
     roles.delete(undefined);
-    return { roles, groups: roles.size > 1 ? summarizeBy(fleet, 'rank') : [] };
-  }, [fleet]);
-  const flagOf = (group: Group): string => {
-    const siblings = groups.filter((other) => other !== group && roles.get(other.name) === roles.get(group.name));
-    return oddityOf(group, siblings, analysis);
-  };
-  const roleOf = ({ name }: Group): string | undefined => roles.get(name)?.replace('both', 'router');
-  return <GroupTable title="Replicas" {...{ groups, flagOf, roleOf }} {...choosing} />;
+    const groups = roles.size > 1 ? summarizeBy(fleet, 'rank') : [];
+    return groups
+      .map((group) => {
+        const role = roles.get(group.name);
+        const siblings = groups.filter((other) => other !== group && roles.get(other.name) === role);
+        const badge = oddityOf(group, siblings, analysis);
+        return { group, role: role === 'both' ? 'router' : role, badge, isOdd: badge !== '' };
+      })
+      .sort((a, b) => Number(b.isOdd) - Number(a.isOdd));
+  }, [fleet, analysis]);
+  return <GroupTable title="Replicas" entries={entries} {...choosing} />;
 }
 
 function oddityOf({ name, goodput, requests }: Group, siblings: Group[], { slowReplicas, outages }: Analysis): string {
@@ -54,30 +59,31 @@ function oddityOf({ name, goodput, requests }: Group, siblings: Group[], { slowR
   return gap >= MIN_GOODPUT_GAP && requests >= MIN_REQUESTS_TO_STAND_OUT ? 'low goodput' : '';
 }
 
+/** The one that cost the others most comes first. */
 export function Tenants({ scope: { rows, analysis }, ...choosing }: Props): JSX.Element | null {
-  const groups = useMemo(() => (rows.some((row) => row.tenant) ? summarizeBy(rows, 'tenant') : []), [rows]);
-  if (groups.length < 2 && !choosing.chosen) return null;
-  return (
-    <GroupTable title="Tenants" groups={groups} flagOf={({ name }) => tenantHarmWords(name, analysis)} {...choosing} />
-  );
+  const entries = useMemo(() => {
+    const culprits = [...analysis.holders, ...analysis.blockingTenants];
+    const harmOf = ({ name }: Group): number => sum(culprits.map((each) => (each.tenant === name ? each.seconds : 0)));
+    return (rows.some((row) => row.tenant) ? summarizeBy(rows, 'tenant') : [])
+      .sort((a, b) => harmOf(b) - harmOf(a))
+      .map((group, index) => ({
+        group,
+        badge: tenantHarmWords(group.name, analysis),
+        isOdd: index === 0 && harmOf(group) > 0,
+      }));
+  }, [rows, analysis]);
+  return entries.length > 1 || choosing.chosen ? <GroupTable title="Tenants" entries={entries} {...choosing} /> : null;
 }
 
 interface TableProps extends Omit<Props, 'scope'> {
   title: string;
-  groups: Group[];
-  /** Why a group stands out, which also puts it first. */
-  flagOf(group: Group): string;
-  roleOf?(group: Group): string | undefined;
+  entries: { group: Group; role?: string; badge: string; isOdd: boolean }[];
 }
 
-function GroupTable({ title, groups, flagOf, roleOf, chosen, onChoose }: TableProps): JSX.Element | null {
+function GroupTable({ title, entries, chosen, onChoose }: TableProps): JSX.Element | null {
   const [limit, setLimit] = useState(FIRST_ROWS);
-  if (groups.length === 0) return null;
-  const longest = groups[0]?.ttft.p99 || 1;
-  const shown = groups
-    .map((group) => ({ group, flag: flagOf(group) }))
-    .sort((a, b) => Number(b.flag !== '') - Number(a.flag !== ''))
-    .slice(0, limit);
+  if (entries.length === 0) return null;
+  const longest = highest(entries.map(({ group }) => group.ttft.p99)) || 1;
   return (
     <section class="card groups" aria-label={title}>
       <h2>{title}</h2>
@@ -86,17 +92,18 @@ function GroupTable({ title, groups, flagOf, roleOf, chosen, onChoose }: TablePr
           <thead>
             <tr>
               <td />
-              {Object.keys(GROUP_COLUMNS).map((column) => (
-                <th key={column}>{column}</th>
-              ))}
+              {Object.keys(GROUP_COLUMNS).map((column) => [
+                <th key={column}>{column}</th>,
+                column === 'P99 TTFT' && <td key="bar" />,
+              ])}
               <th class="text">the tail's cause</th>
             </tr>
           </thead>
           <tbody>
-            {shown.map(({ group, flag }) => {
+            {entries.slice(0, limit).map(({ group, role, badge, isOdd }) => {
               const { name, cause, ttft, targetResults } = group;
               return (
-                <tr key={name} class={flag ? 'odd' : ''}>
+                <tr key={name} class={isOdd ? 'odd' : ''}>
                   <th>
                     <button
                       type="button"
@@ -106,20 +113,22 @@ function GroupTable({ title, groups, flagOf, roleOf, chosen, onChoose }: TablePr
                       aria-pressed={name !== undefined && name === chosen}
                       onClick={() => onChoose(name === chosen ? undefined : name)}
                     >
-                      {name ?? '(none)'} <span class="soft">{roleOf?.(group)}</span>
+                      {name ?? '(none)'} <span class="soft">{role}</span>
                     </button>
-                    {flag && <span class="badge">{flag}</span>}
+                    {badge && <span class="badge">{badge}</span>}
                   </th>
-                  {Object.entries(GROUP_COLUMNS).map(([column, cell]) => (
+                  {Object.entries(GROUP_COLUMNS).map(([column, cell]) => [
                     <td key={column} class={column === 'failed' && targetResults.failed > 0 ? 'bad' : ''}>
-                      {column === 'P99 TTFT' && (
+                      {cell(group)}
+                    </td>,
+                    column === 'P99 TTFT' && (
+                      <td key="bar" class="bar">
                         <span class="track">
                           <i style={{ ...across(0, (ttft.p99 ?? 0) / longest), background: `var(--${cause})` }} />
                         </span>
-                      )}
-                      {cell(group)}
-                    </td>
-                  ))}
+                      </td>
+                    ),
+                  ])}
                   <td class="text">
                     {cause && cause !== 'none' && <Mark kind={cause} />} {leadingCauseWords(group)}
                   </td>
@@ -129,9 +138,9 @@ function GroupTable({ title, groups, flagOf, roleOf, chosen, onChoose }: TablePr
           </tbody>
         </table>
       </div>
-      {groups.length > limit && (
+      {entries.length > limit && (
         <button type="button" class="more" onClick={() => setLimit(limit + MORE_ROWS)}>
-          Show more: {count(limit)} of {count(groups.length)} shown
+          Show more: {count(limit)} of {count(entries.length)} shown
         </button>
       )}
     </section>

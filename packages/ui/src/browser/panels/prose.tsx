@@ -18,7 +18,7 @@ export function Remedy({ text }: { text: string }): JSX.Element {
 /** Flags of `vllm serve`, to paste. */
 export function Flags({ flags }: { flags: string }): JSX.Element | null {
   const [copied, setCopied] = useState('');
-  const code = useRef<HTMLElement>(null);
+  const code = useRef<HTMLParagraphElement>(null);
   const copy = async (): Promise<void> => {
     try {
       await navigator.clipboard.writeText(flags);
@@ -31,7 +31,9 @@ export function Flags({ flags }: { flags: string }): JSX.Element | null {
   if (!flags) return null;
   return (
     <div class="flags">
-      <code ref={code}>{flags}</code>
+      <p ref={code}>
+        <Prose text={flags} />
+      </p>
       <button type="button" onClick={copy}>
         {copied === flags ? 'Copied' : 'Copy'}
       </button>
