@@ -22,12 +22,13 @@ const anchorsOf = (page: string): string[] =>
 
 /** Why the command would refuse this line's flags, if it would. */
 function refusal(line: string): string[] {
-  const [, name, rest] = /\btokenwait(?:\.js)? (proxy|explain|diff|demo|sim)\b([^|&>]*)/.exec(line) ?? [];
+  const [, name, rest] = /\btokenwait(?:\.js)? (proxy|check|explain|diff|demo|sim)\b([^|&>]*)/.exec(line) ?? [];
   if (!name) return [];
   const words = [...rest.matchAll(/'([^']*)'|"([^"]*)"|(\S+)/g)].map((match) => match[1] ?? match[2] ?? match[3]);
-  const command = addFlags(new Command(), COMMANDS[name]).argument('[sources...]').exitOverride();
+  const table = name === 'check' ? { ...COMMANDS.proxy, ...COMMANDS.check } : COMMANDS[name];
+  const command = addFlags(new Command(), table).argument('[sources...]').exitOverride();
   try {
-    readSettings(COMMANDS[name], command.parse(words, { from: 'user' }).opts(), {});
+    readSettings(table, command.parse(words, { from: 'user' }).opts(), {});
     return [];
   } catch (error) {
     return [`${line}: ${error.message}`];

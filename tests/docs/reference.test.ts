@@ -29,6 +29,7 @@ test('docs/settings.md lists every setting of every command', () =>
     'settings.md',
     Object.entries(COMMANDS).flatMap(([command, settings]) => [
       `## ${code(`tokenwait ${command}`)}`,
+      ...(command === 'check' ? ['It takes every setting of `proxy`, and these.'] : []),
       table(
         ['Flag', 'Variable', 'Default', 'Meaning'],
         Object.entries(settings).map(([name, { takes, doc, default: preset, variables = {}, flagOnly }]) => [

@@ -2,6 +2,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { DEMO_SETTINGS } from '../../packages/cli/src/demo-command.ts';
+import { CHECK_SETTINGS } from '../../packages/cli/src/settings/check-settings.ts';
 import { DIFF_SETTINGS, EXPLAIN_SETTINGS, WHATIF_SETTINGS } from '../../packages/cli/src/settings/explain-settings.ts';
 import { PROXY_SETTINGS } from '../../packages/cli/src/settings/proxy-settings.ts';
 import type { Table } from '../../packages/cli/src/settings/table.ts';
@@ -15,6 +16,7 @@ export const PAGES = [
 ];
 export const COMMANDS: Record<string, Table> = {
   proxy: PROXY_SETTINGS,
+  check: CHECK_SETTINGS,
   explain: EXPLAIN_SETTINGS,
   diff: DIFF_SETTINGS,
   whatif: WHATIF_SETTINGS,

@@ -155,7 +155,7 @@ describe("vLLM's span", () => {
     const { attributes } = await proxy.spans.find(isRequest);
     expect(attributes['tokenwait.phase.source']).toBeOneOf([undefined, 'estimated']);
     expect(attributes['tokenwait.ttft']).toBeGreaterThan(0);
-    expect(proxy.log.items).toContain('r0: vLLM sends no spans of its own here, so requests do not wait for them.');
+    expect(proxy.log.items).toContainEqual(expect.stringMatching(/^r0: vLLM sends no spans of its own here/));
     const hint = proxy.log.items.find((line) => line.includes('a reply had no timings'));
     expect(hint).toContain('--enable-per-request-metrics');
     expect(hint).toContain(`--otlp-traces-endpoint ${proxy.adminUrl}/v1/traces`);

@@ -193,6 +193,6 @@ describe('what the server offers', () => {
 
   test('is unknown while it is down, and the proxy starts all the same', async () => {
     const proxy = await proxyTo([await closedPort()]);
-    expect(await proxy.log.find((line) => line.startsWith('r0: '))).toContain('does not answer yet');
+    expect(await proxy.log.find((line) => line.startsWith('r0: '))).toContain('does not answer');
   });
 });

@@ -82,7 +82,7 @@ describe('a target that names no served model', () => {
     const refuse = (socket) => socket.destroy();
     vllm.server.on('connection', refuse);
     const proxy = await proxyTo([vllm.url], { telemetry });
-    await proxy.log.find((line) => line.includes('does not answer yet'));
+    await proxy.log.find((line) => line.includes('does not answer'));
     vllm.server.off('connection', refuse);
     expect(proxy.log.items.filter(isWarning)).toEqual([]);
     await proxy.call(STREAM).reply;

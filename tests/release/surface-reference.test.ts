@@ -61,7 +61,7 @@ test('every name that a release has offered is still there, and every name is li
     span: PHASES,
     attribute: Object.values(ATTRIBUTES).flatMap(Object.keys),
     metric: Object.entries(METRICS).flatMap(([name, [, labels]]) => [name, ...labels.map((each) => `${name} ${each}`)]),
-    json: [...['explain', 'diff', 'whatif'].flatMap(jsonKeys), ...statusKeys()],
+    json: [...['explain', 'diff', 'whatif', 'check'].flatMap(jsonKeys), ...statusKeys()],
     library: libraryNames(),
   };
   const offered = new Set(

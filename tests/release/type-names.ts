@@ -8,7 +8,7 @@ const [LIBRARY, PROXY] = [at('packages/otel/dist/index.d.ts'), at('packages/prox
 const commandFile = (name: string): string => at(`packages/cli/src/${name}-command.ts`);
 const { config } = ts.readConfigFile(at('tsconfig.json'), ts.sys.readFile);
 const program = ts.createProgram(
-  [LIBRARY, PROXY, ...['explain', 'diff', 'whatif'].map(commandFile)],
+  [LIBRARY, PROXY, ...['explain', 'diff', 'whatif', 'check'].map(commandFile)],
   ts.parseJsonConfigFileContent(config, ts.sys, at('')).options,
 );
 const checker = program.getTypeChecker();

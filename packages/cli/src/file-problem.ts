@@ -3,6 +3,7 @@ const REASONS: Record<string, string> = {
   EACCES: 'permission is denied',
   EISDIR: 'it is a folder',
   ENOTDIR: 'a part of the path is not a folder',
+  ENOSPC: 'the disk is full',
   EROFS: 'the file system is read-only',
 };
 

@@ -7,6 +7,7 @@ import { runDiff } from './diff-command.ts';
 import { EXIT_CODES } from './explain/gate.ts';
 import { runExplain } from './explain-command.ts';
 import { runProxy } from './proxy-command.ts';
+import { CHECK_SETTINGS } from './settings/check-settings.ts';
 import { DIFF_SETTINGS, EXPLAIN_SETTINGS, WHATIF_SETTINGS } from './settings/explain-settings.ts';
 import { addFlags } from './settings/flags.ts';
 import { PROXY_SETTINGS } from './settings/proxy-settings.ts';
@@ -21,6 +22,10 @@ const program = new Command('tokenwait').description(manifest.description).versi
 // Commander would exit with 1 on a mistyped flag, which CI takes for a regression.
 program.exitOverride();
 addFlags(program.command('proxy'), PROXY_SETTINGS).description('Trace every request to vLLM.').action(runProxy);
+addFlags(program.command('check'), { ...PROXY_SETTINGS, ...CHECK_SETTINGS })
+  .description('Try every link that the proxy needs, and say what is missing.')
+  // It needs the worker's modules, which the proxy's forwarding thread should not load.
+  .action(async (flags) => (await import('./check-command.ts')).runCheck(flags));
 addFlags(program.command('explain'), EXPLAIN_SETTINGS)
   .description('Say why the slowest requests were slow.')
   .argument('[sources...]', `${SOURCES}, or - for standard input`)

@@ -113,6 +113,7 @@ export async function launchProxy(
       fleetKey: settings.fleetKey,
     },
     otlp,
+    warnings,
     record: record === undefined ? undefined : { path: record, maxBytes, maxFiles },
     rows: rows === 'all' ? 'all' : otlp.traces ? 'none' : 'slow',
   };

@@ -16,12 +16,13 @@ export interface WorkerSettings {
   telemetry: TrackerSettings & Pick<PipelineOptions, 'fingerprints' | 'fleetKey' | 'sampleRate' | 'phaseSpans'>;
   otlp: { traces?: OtlpTarget; metrics?: OtlpTarget };
   record?: { path: string; maxBytes: number; maxFiles: number };
+  warnings: string[];
   /** The finished requests that the forwarding thread wants. */
   rows: 'all' | 'slow' | 'none';
 }
 
 const port = parentPort as MessagePort;
-const { upstreams, injectUsage, telemetry, otlp, record, rows, startedMs } = workerData as WorkerSettings & {
+const { upstreams, injectUsage, telemetry, otlp, record, warnings, rows, startedMs } = workerData as WorkerSettings & {
   startedMs: number;
 };
 const exporters: PipelineOptions['exporters'] = {};
@@ -31,13 +32,17 @@ const { spans, metrics: metricExporter } = await openOtlp(otlp, manifest.version
 if (spans) exporters.otlp = spans;
 // Nothing here waits for the disk, which may hang.
 const history = record ? readHistory(record.path) : Promise.resolve([]);
-if (record) exporters.record = openRecordFile(record.path, { ...record, log, after: history });
+const recordFile = record && openRecordFile(record.path, { ...record, log, after: history });
+if (recordFile) exporters.record = recordFile;
 serveWorker(port, {
   upstreams,
   injectUsage,
   version: manifest.version,
   telemetry: { ...telemetry, exporters },
   metricExporter,
+  otlp,
+  record: recordFile?.opened,
+  warnings,
   history,
   startedMs,
   sendsRow: (row) => rows === 'all' || (rows === 'slow' && row.slow === true),

@@ -4,6 +4,7 @@ import { ExportResultCode } from '@opentelemetry/core';
 import { JsonTraceSerializer } from '@opentelemetry/otlp-transformer';
 import type { SpanExporter } from '@opentelemetry/sdk-trace-base';
 import type { Log } from '@tokenwait/proxy';
+import type { SourceStatus } from '@tokenwait/signals';
 import { fileProblem } from './file-problem.ts';
 import { rotate } from './record-parts.ts';
 
@@ -29,7 +30,10 @@ const NEWLINE = Buffer.from('\n');
  * time, and none before `after` has settled, so a disk that hangs holds one thread of libuv's pool. A file that cannot
  * be opened is tried again with each batch.
  */
-export function openRecordFile(path: string, { maxBytes, maxFiles, log, after }: RecordOptions): SpanExporter {
+export function openRecordFile(
+  path: string,
+  { maxBytes, maxFiles, log, after }: RecordOptions,
+): SpanExporter & { opened: Promise<SourceStatus> } {
   let current: OpenFile | undefined;
   let isAppending = false;
 
@@ -63,10 +67,16 @@ export function openRecordFile(path: string, { maxBytes, maxFiles, log, after }:
     target.endsWell = true;
   };
 
-  let writing: Promise<unknown> = after.then(reopen).catch((error: unknown) => {
-    log(`WARNING: --record: ${fileProblem(path, error)} Nothing is recorded until that is mended.`, 'warn');
-  });
+  const opened = after.then(reopen).then(
+    () => ({ ok: true, message: `${JSON.stringify(path)} is open.` }),
+    (error: unknown) => {
+      log(`WARNING: --record: ${fileProblem(path, error)} Nothing is recorded until that is mended.`, 'warn');
+      return { ok: false, message: fileProblem(path, error) };
+    },
+  );
+  let writing: Promise<unknown> = opened;
   return {
+    opened,
     export(spans, done) {
       // The queue tries again when a disk is slow to answer. Each try would wait here, and be written in the end.
       if (isAppending) return done({ code: ExportResultCode.FAILED, error: new Error('the disk does not answer') });

@@ -17,6 +17,7 @@ export {
 export { type ByteRange, type JsonKind, JsonScanner } from './json-scanner.ts';
 export { joinLegs, legsOf } from './legs/pair.ts';
 export { placedPhases, placeWords } from './legs/placed-phases.ts';
+export { type Finding, inLinkOrder, LINKS, linkCountWords } from './links.ts';
 export { merged } from './merged.ts';
 export { formatCount, formatSeconds, highest, lowest, sum } from './numbers.ts';
 export { CLOCK_TOLERANCE_SECONDS, PHASES, type PhaseName, secondsPerToken, withEngineTiming } from './phases.ts';
@@ -77,5 +78,13 @@ export type { Figures } from './whatif/figures.ts';
 export { type Prediction, predict, type Refusal } from './whatif/predict.ts';
 export { type Present, simulatePresent } from './whatif/present.ts';
 export { headroomOf, type Option, searchOptions } from './whatif/search.ts';
-export { changeWords, flagsOf, parseSettings, SETTING_NAMES, SettingError, type Settings } from './whatif/settings.ts';
-export { FIGURE_WORDS, fewerSlotsWords, gainWords, headroomWords, noOptionWords } from './whatif/words.ts';
+export {
+  changeWords,
+  flagsOf,
+  parseSettings,
+  SETTING_NAMES,
+  SettingError,
+  type Settings,
+  withSettings,
+} from './whatif/settings.ts';
+export { FIGURE_WORDS, fewerSlotsWords, gainWords, headroomWords, noOptionWords, remedyWords } from './whatif/words.ts';

@@ -1,7 +1,9 @@
+export { readCompletions } from './decode/dialects/completions.ts';
 export type { Ended, PipelineEvent } from './events.ts';
 export type { Counts, Finished, PipelineOptions } from './options.ts';
 export { Pipeline } from './pipeline.ts';
 export type { Replica, ReplicaOptions } from './replica.ts';
+export { Replicas } from './replicas.ts';
 export { type ExportError, failureOf, Unexportable } from './sinks/export-failure.ts';
 export { protobufField } from './sinks/protobuf-fields.ts';
 export { expandedSpans } from './sinks/request-spans.ts';

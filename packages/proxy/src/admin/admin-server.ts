@@ -34,8 +34,10 @@ export function adminServer({ access, worker, pageHtml, isReady, status }: Admin
   app.get('/healthz', () => 'ok\n');
   app.get('/readyz', (_request, reply) => (isReady() ? 'ready\n' : reply.code(503).send('draining\n')));
   app.get('/status', async () => {
-    await Promise.race([worker.ask('status').catch(() => {}), delay(STATUS_WAIT_MS, undefined, { ref: false })]);
-    return status();
+    // Each of the worker's answers brings its counts too.
+    const asked = worker.ask('findings').catch(() => undefined);
+    const findings = await Promise.race([asked, delay(STATUS_WAIT_MS, undefined, { ref: false })]);
+    return { ...status(), findings };
   });
   app.get('/metrics', async ({ headers }, reply) => {
     const { contentType, text } = await worker.ask('metrics', now(), headers.accept, status());

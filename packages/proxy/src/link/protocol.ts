@@ -1,4 +1,4 @@
-import type { RequestRow } from '@tokenwait/core';
+import type { Finding, RequestRow } from '@tokenwait/core';
 import type { Counts } from '@tokenwait/pipeline';
 import type { Level } from '../log.ts';
 
@@ -23,13 +23,15 @@ export interface Status extends Counts, Pick<WorkerStatus, 'stuck'> {
   workerQueuedBytes: number;
   /** Of the log and of slow requests, because their terminal, pipe or file did not take them. */
   droppedLogLines: number;
+  /** Only on the admin port, and not while the worker is down. */
+  findings?: Finding[];
 }
 
 /** What the forwarding thread can ask of the worker. Arguments and answers are copied between the threads. */
 export interface Questions {
   /** The first question. The wire's clock reads `process.hrtime` less `clockOffsetSeconds`. */
   begin(adminUrl: string, clockOffsetSeconds: number): void;
-  status(): WorkerStatus;
+  findings(): Finding[];
   /** `at` is when it was asked, on the wire's clock. A worker that is behind answers as of then. */
   metrics(at: number, accept: string | undefined, status: Status): Promise<{ contentType: string; text: string }>;
   /** One page of the finished requests from number `after` on, as JSON. */

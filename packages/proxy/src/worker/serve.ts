@@ -5,18 +5,16 @@ import { Pipeline, type PipelineOptions, type ReplicaOptions } from '@tokenwait/
 import { readBatch } from '../link/batch.ts';
 import type { FromWorker, Questions, ToWorker, WorkerStatus } from '../link/protocol.ts';
 import type { Log } from '../log.ts';
-import { Advice } from './advice.ts';
+import { AT_START } from './advice.ts';
+import { Findings, type FindingsOptions } from './findings.ts';
 import { Metrics, type Waiting } from './metrics/metrics.ts';
 import type { MetricExporter } from './otlp-out/metric-exporter.ts';
 import { receiveOtlp } from './otlp-receiver.ts';
-import { probe } from './probe.ts';
 import { RowRing } from './row-ring.ts';
 import { serverSpans } from './server-spans.ts';
-import { TargetCheck } from './target-check.ts';
 
-export interface WorkerOptions {
+export interface WorkerOptions extends Pick<FindingsOptions, 'injectUsage' | 'otlp' | 'record' | 'warnings'> {
   upstreams: ReplicaOptions[];
-  injectUsage: boolean;
   version: string;
   telemetry: PipelineOptions;
   metricExporter?: MetricExporter;
@@ -33,13 +31,15 @@ const REPORTS_PER_TICK = 32;
 const MAX_PROVISIONAL_ROWS = 500;
 /** The first readers of the rows wait for the history, but not for a disk that hangs. */
 const HISTORY_WAIT_MS = 5000;
+/** Between tries of an upstream or an OTLP receiver that does not answer. */
+const PROBE_INTERVAL_MS = 5000;
 
 /** The proxy's worker thread: it runs the pipeline on the wire's batches, and answers for the admin port. */
 export function serveWorker(port: MessagePort, options: WorkerOptions): void {
   const { telemetry } = options;
   const post = (message: FromWorker): void => port.postMessage(message);
   const log: Log = (line, level) => post({ type: 'log', line, level });
-  const advice = new Advice(log, options.injectUsage);
+  const findings = new Findings({ ...options, log, targets: targetRulesOf(telemetry) });
   const rows = new RowRing({ startedMs: options.startedMs });
   const restored = Promise.race([
     options.history?.then((earlier) => {
@@ -48,9 +48,7 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
     delay(HISTORY_WAIT_MS, undefined, { ref: false }),
   ]);
   const metrics = new Metrics(telemetry);
-  const probing = new AbortController();
-  const logUnlessStopping: Log = (line, level) => void (probing.signal.aborted || log(line, level));
-  const targetCheck = new TargetCheck(targetRulesOf(telemetry), (line) => logUnlessStopping(line, 'warn'));
+  let probing: NodeJS.Timeout | undefined;
   let clockOffsetSeconds = 0;
   let adminPort = '';
   // Node documents `process.hrtime` as one clock for the process, which it does not say of `performance.now`.
@@ -60,11 +58,10 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
     {
       receivesEngineSpans: true,
       ...telemetry,
-      onStatus: (subject, { ok, message }) => log(`${subject}: ${message}`, ok ? 'info' : 'warn'),
-      onNotice: (notice) => advice.onNotice(notice),
+      onStatus: (subject, status) => findings.onStatus(subject, status),
+      onNotice: (notice) => findings.onNotice(notice),
       onRequest(finished) {
-        advice.onReport(finished.report);
-        targetCheck.onReport(finished.report);
+        findings.onReport(finished.report);
         rows.add(finished.row);
         metrics.onReport(finished);
         telemetry.onRequest?.(finished);
@@ -97,24 +94,27 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
     begin(adminUrl, offsetSeconds) {
       clockOffsetSeconds = offsetSeconds;
       adminPort = new URL(adminUrl).port;
-      advice.atStart(adminUrl);
-      const probes = options.upstreams.map((upstream) => {
+      findings.adminUrl = adminUrl;
+      log(AT_START);
+      for (const upstream of options.upstreams) {
         const replica = pipeline.replicas.add(upstream);
         metrics.addReplica(replica.name);
-        const ask = () => probe(replica, upstream.ca, probing.signal);
-        return ask().then(({ description, listedModels }) => {
-          logUnlessStopping(`${replica.name}: ${description}`);
-          return { replica, listedModels, ask };
-        });
-      });
-      void Promise.all(probes).then((servers) => targetCheck.afterProbes(servers));
+        findings.addReplica(replica, upstream.gpu !== undefined);
+      }
+      void findings.probe();
+      probing = setInterval(() => findings.probe(), PROBE_INTERVAL_MS).unref();
     },
-    status,
+    findings: () => findings.list(),
     metrics: (at, accept, proxyStatus) => metrics.render(accept, proxyStatus, waitingAt(at)),
     requests: (after) => restored.then(() => rows.page(after)),
     now(now, epochMs) {
       const requests = pipeline.provisionalRows({ now, epochMs, limit: MAX_PROVISIONAL_ROWS });
-      return JSON.stringify({ waiting: pipeline.waiting(now), stuck: pipeline.stuck, requests });
+      return JSON.stringify({
+        waiting: pipeline.waiting(now),
+        stuck: pipeline.stuck,
+        requests,
+        findings: findings.list(),
+      });
     },
     spans: (body, isJson, compressed) =>
       receiveOtlp(body, isJson, compressed, (span) => pipeline.receiveEngineSpan(span)),
@@ -123,7 +123,8 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
       if (outcome) pipeline.status('otlp metrics', outcome);
     },
     async shutdown(at, proxyStatus) {
-      probing.abort();
+      clearInterval(probing);
+      findings.stop();
       // The pipeline reaches its last verdicts at once, so the metrics have them.
       await Promise.all([pipeline.shutdown(), questions.exportMetrics(at, proxyStatus)]);
     },

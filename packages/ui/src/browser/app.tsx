@@ -12,6 +12,7 @@ import { byStart, findByKey } from './model/rows.ts';
 import { waitRangeOf } from './model/scales.ts';
 import { Banners } from './panels/banners.tsx';
 import { Empty } from './panels/empty.tsx';
+import { Links } from './panels/links.tsx';
 import { WaitingNow } from './panels/now.tsx';
 import { useView } from './view.ts';
 
@@ -40,7 +41,12 @@ export function App(data: PageData): JSX.Element {
     if (next !== side) choose({ side: next, request: undefined, selection: undefined, zoom: undefined });
   };
 
-  const now = rows ? undefined : <WaitingNow now={live.now} />;
+  const now = rows ? undefined : (
+    <>
+      <WaitingNow now={live.now} />
+      <Links findings={live.now?.findings} />
+    </>
+  );
   const state = paused && live.state === 'live' ? 'paused' : live.state;
   return (
     <>

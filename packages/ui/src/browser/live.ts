@@ -1,4 +1,4 @@
-import { keyOf, type RequestRow, type WaitingRequest } from '@tokenwait/core';
+import { type Finding, keyOf, type RequestRow, type WaitingRequest } from '@tokenwait/core';
 import { useEffect, useState } from 'preact/hooks';
 import { byStart } from './model/rows.ts';
 
@@ -7,6 +7,7 @@ export interface Now {
   stuck: Record<string, number>;
   /** Those with no final verdict yet. */
   requests: RequestRow[];
+  findings: Finding[];
 }
 
 export interface Live {

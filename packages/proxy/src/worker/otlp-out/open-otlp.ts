@@ -2,7 +2,6 @@ import { DiagLogLevel, diag } from '@opentelemetry/api';
 import { envDetector } from '@opentelemetry/resources';
 import type { SpanExporter } from '@opentelemetry/sdk-trace-base';
 import type { Log } from '../../log.ts';
-import { whyUnreachable } from './address.ts';
 import type { MetricExporter } from './metric-exporter.ts';
 import type { OtlpTarget } from './sender.ts';
 import { openSpanExporter } from './span-exporter.ts';
@@ -40,16 +39,6 @@ export async function openOtlp(
       .catch((error: Error) => void warn(`No metrics are exported: ${error.message}.`)));
   diag.disable();
   for (const warning of warnings) log(`WARNING: ${warning}`, 'warn');
-
-  for (const [subject, target] of [
-    ['otlp', targets.traces],
-    ['otlp metrics', targets.metrics],
-  ] as const) {
-    if (target)
-      void whyUnreachable(target.url).then(
-        (reason) => reason && log(`${subject}: ${reason}. Will keep trying.`, 'warn'),
-      );
-  }
   return { spans, metrics };
 }
 
