@@ -11,6 +11,7 @@ import {
   startEngine,
 } from '@tokenwait/sim';
 import { describeAct, wrap } from './demo/describe-act.ts';
+import { computeFix, recoveryWords } from './demo/fix.ts';
 import { launchProxy, type Output } from './proxy-command.ts';
 import { PROXY_SETTINGS } from './settings/proxy-settings.ts';
 import { type Flags, readSettings } from './settings/table.ts';
@@ -21,6 +22,8 @@ import { lineWriter } from './terminal.ts';
 const ADMIN_PORT = '8089';
 /** Calm after each act, which sets the faults apart on the page. */
 const LULL_MS = 3000;
+/** The fault that gets a fix. The engine keeps it, so later rounds leave this fault out. */
+const INCIDENT: Fault = 'full_slots';
 
 const { otlpEndpoint, otlpProtocol, record, traceUrl } = PROXY_SETTINGS;
 const once = { parse: value.onOff, doc: 'Stop after one round of faults. The default when output is not a terminal.' };
@@ -33,7 +36,7 @@ export const DEMO_SETTINGS = {
   once,
 };
 
-/** Plays the faults in turn through the real proxy to a simulated engine, and draws a request of each. */
+/** Plays the faults in turn through the real proxy to a simulated engine, and draws a request of each. The first is also fixed. */
 export async function runDemo(flags: Flags): Promise<void> {
   const stopsAfterOne = readSettings({ once }, flags, process.env).once ?? !process.stdout.isTTY;
   const width = (): number => process.stdout.columns || Number.POSITIVE_INFINITY;
@@ -46,7 +49,7 @@ export async function runDemo(flags: Flags): Promise<void> {
     log: (line) => void (/^(otlp|record|WARNING):/.test(line) && say(line)),
     rows: 'all',
     onRow(row) {
-      if (row.tenant !== BACKGROUND_TENANT) rows.push(row);
+      rows.push(row);
       finished++;
       onRow();
     },
@@ -60,7 +63,10 @@ export async function runDemo(flags: Flags): Promise<void> {
   process.on('SIGINT', onStop).on('SIGTERM', onStop);
   process.stdout.on('error', onStop);
 
-  const play = async (fault: Fault): Promise<void> => {
+  /** Returns the act's own requests, without those that go on behind it. */
+  const play = async (fault: Fault, title: string): Promise<RequestRow[]> => {
+    say('', `── ${title}`);
+    const from = rows.length;
     const act = new AbortController();
     const played = playTraffic({ url: proxy.url, fault, setSlowdown: engine.setSlowdown, signal });
     const background = stopsAfterOne ? undefined : playBackground(proxy.url, act.signal);
@@ -71,18 +77,32 @@ export async function runDemo(flags: Flags): Promise<void> {
     while (!signal.aborted && finished < proxy.status().requestsStarted) {
       await new Promise<void>((resolve) => (onRow = resolve));
     }
+    const own = rows.slice(from).filter((row) => row.tenant !== BACKGROUND_TENANT);
+    if (!signal.aborted) describeAct(own, width()).forEach(print);
+    return own;
+  };
+
+  let isFixed = false;
+  const fix = async (incident: RequestRow[]): Promise<void> => {
+    const { option, words } = computeFix(rows);
+    say('', `── The fix, as whatif computes it from the ${rows.length} requests so far.`, words);
+    if (!option) return;
+    engine.setFlags(option.set);
+    isFixed = true;
+    const after = await play(INCIDENT, `The engine now runs with ${option.flags}, and another such job comes.`);
+    if (!signal.aborted) say(recoveryWords(incident, after));
   };
 
   const ending = stopsAfterOne ? 'It stops after one round; --no-once keeps it running.' : 'Ctrl-C ends it.';
   say('The engine and its GPU are simulated. The proxy and its measurements are real.');
   say(`The page is at ${proxy.adminUrl}/`, `The faults take turns. ${ending}`);
   do {
+    rows = [];
     for (const { name, description } of FAULTS) {
       if (signal.aborted) break;
-      say('', `── ${description}`);
-      rows = [];
-      await play(name);
-      if (!signal.aborted) describeAct(rows, width()).forEach(print);
+      if (name === INCIDENT && isFixed) continue;
+      const played = await play(name, description);
+      if (name === INCIDENT && !signal.aborted) await fix(played);
     }
     if (!stopsAfterOne && !signal.aborted) say('', `The page is at ${proxy.adminUrl}/`);
   } while (!stopsAfterOne && !signal.aborted);

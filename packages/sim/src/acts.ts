@@ -3,8 +3,8 @@ import { createHash } from 'node:crypto';
 /** The demo's acts, in order: `calm` gives the proxy its baseline. They are sized for the default limits and costs. */
 export const FAULTS = [
   { name: 'calm', description: 'Ordinary chat traffic. Nothing is wrong.' },
-  { name: 'long_prompt', description: 'One long document holds up the short chats behind it.' },
   { name: 'full_slots', description: 'A batch job takes every sequence slot.' },
+  { name: 'long_prompt', description: 'One long document holds up the short chats behind it.' },
   { name: 'changed_prefix', description: 'A timestamp at the top of a system prompt defeats the prefix cache.' },
   { name: 'new_schema', description: 'A JSON schema that the engine has not seen must be compiled first.' },
   { name: 'throttled', description: 'The GPU overheats, and the same work takes five times as long.' },

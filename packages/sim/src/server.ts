@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import type { Limits } from '@tokenwait/core';
+import { type Limits, type Settings, withSettings } from '@tokenwait/core';
 import { streamEvents, wholeReply } from './chat-reply.ts';
 import { parseChatRequest, type Refusal } from './chat-request.ts';
 import { BLOCK_TOKENS, DEFAULT_LIMITS } from './engine.ts';
@@ -27,6 +27,8 @@ export interface SimulatedEngine {
   gpuMetricsUrl: string;
   /** From now on, every step takes `factor` times as long. */
   setSlowdown(factor: number): void;
+  /** Takes the flags among `settings` from the next step on. A real vLLM would have to be restarted. */
+  setFlags(settings: Settings): void;
   /** Cuts off open requests. Safe to call twice. */
   close(): Promise<void>;
 }
@@ -67,6 +69,8 @@ export async function startEngine(options: EngineOptions = {}): Promise<Simulate
       if (!(Number.isFinite(factor) && factor > 0)) throw new RangeError(`A slowdown must be above 0, not ${factor}.`);
       engine.slowdown = factor;
     },
+    // The scheduler reads these limits at every step, but for the size of the KV cache, which no such flag sets.
+    setFlags: (settings) => void Object.assign(limits, withSettings(limits, settings), { kvTokens: limits.kvTokens }),
     close: () =>
       new Promise((resolve) => {
         engine.stop();

@@ -1,4 +1,4 @@
-import { formatSeconds, type RequestRow } from '@tokenwait/core';
+import { formatSeconds, holderWords, type RequestRow } from '@tokenwait/core';
 import { waterfall } from '../waterfall.ts';
 
 /** The waterfall and the verdict of the slowest request with the act's commonest cause, wrapped at `width`. */
@@ -7,8 +7,14 @@ export function describeAct(rows: readonly RequestRow[], width: number): string[
   const alike = (row: RequestRow): number => slow.filter(({ cause }) => cause === row.cause).length;
   const [shown] = rows.toSorted((a, b) => alike(b) - alike(a) || (b.ttft ?? 0) - (a.ttft ?? 0));
   if (!shown) return [];
-  const { cause, evidence, blocker, remedy } = shown;
-  const verdict = { cause, evidence, blocker: blocker && `trace ${blocker.traceId}, from ${blocker.tenant}`, remedy };
+  const { cause, evidence, blocker, holder, remedy } = shown;
+  const verdict = {
+    cause,
+    evidence,
+    blocker: blocker && `trace ${blocker.traceId}, from ${blocker.tenant}`,
+    holder: holder && holderWords(holder, cause),
+    remedy,
+  };
   return [
     ...wrap(
       `${slow.length} of ${rows.length} requests were slow. This one, of ${shown.inputTokens} tokens, had a TTFT of ${formatSeconds(shown.ttft ?? 0)}:`,
