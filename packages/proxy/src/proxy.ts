@@ -22,8 +22,8 @@ export interface RunningProxy {
 }
 
 // After the drain. With the last bytes of replies and the log, they make up the 15 s that docs/proxy.md promises.
-const FLUSH_LIMIT_MS = 10_000;
-const STOP_LIMIT_MS = 2000;
+export const FLUSH_LIMIT_MS = 10_000;
+export const STOP_LIMIT_MS = 2000;
 /** What each of the two gets after a second signal. It is enough for a sound collector to take the cut requests' spans. */
 const HURRIED_LIMIT_MS = 700;
 /** A proxy that was signalled just before we started frees the port for clients within about a second. */

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Installs programs into a cache folder, once. REAL_TEST_TOOLS moves the folder.
-#   install.sh           What the real tests run. Needs Go 1.26, Python 3.11, nginx or apt-get, and docker-compose or micromamba.
+#   install.sh           What the real tests run. Needs Go 1.26, Python 3.11, nginx or apt-get, and micromamba, or docker-compose and Helm.
 #   install.sh linters   ruff, mypy and golangci-lint. Prints the folder that holds them.
 #   install.sh nginx     Only nginx. Prints the cache folder.
+#   install.sh kubernetes  Only Helm and kubernetes-validate.
 #   install.sh bench     nginx and vllm-router, which the benchmark compares with. Prints the cache folder.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -16,10 +17,11 @@ need() {
 }
 
 # For a program that takes long to compile. Without micromamba, the one on PATH will do.
+# A third argument names the package, where that differs from the program.
 from_conda() {
-  local name=$1 version=$2
+  local name=$1 version=$2 package=${3:-$1}
   if [[ ! -x conda/$name-$version/bin/$name ]] && command -v micromamba >/dev/null; then
-    micromamba create --quiet --yes --prefix "$PWD/conda/$name-$version" --channel conda-forge "$name=$version"
+    micromamba create --quiet --yes --prefix "$PWD/conda/$name-$version" --channel conda-forge "$package=$version"
   fi
   if [[ -x conda/$name-$version/bin/$name ]]; then
     ln -sf "$PWD/conda/$name-$version/bin/$name" "$name"
@@ -88,6 +90,11 @@ install_nginx() {
   rm -rf nginx-deb
 }
 
+install_kubernetes() {
+  from_conda helm 4.2.0 kubernetes-helm
+  from_pypi kubernetes kubernetes-validate==1.37.0
+}
+
 install_linters() {
   from_pypi linters ruff==0.17.8 mypy==2.5.0
   from_conda golangci-lint 2.12.2
@@ -100,7 +107,7 @@ case ${1:-servers} in
     install_jaeger
     install_collector
     from_conda docker-compose 5.5.1
-    from_pypi kubernetes kubernetes-validate==1.37.0
+    install_kubernetes
     for script in "$here"/install-*.sh; do [[ ! -e $script ]] || bash "$script"; done # each runs in $tools
     "$here/../../../rig/rig" --help >/dev/null # installs vLLM on first use
     ;;
@@ -112,13 +119,16 @@ case ${1:-servers} in
     install_nginx >&2
     echo "$PWD"
     ;;
+  kubernetes)
+    install_kubernetes
+    ;;
   bench)
     install_nginx >&2
     from_pypi vllm-router vllm-router==0.1.17 >&2
     echo "$PWD"
     ;;
   *)
-    echo "Usage: install.sh [servers|linters|nginx|bench]" >&2
+    echo "Usage: install.sh [servers|linters|nginx|kubernetes|bench]" >&2
     exit 2
     ;;
 esac
