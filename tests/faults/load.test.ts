@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { call, STREAM } from '../kit/client.ts';
 import { mockCollector, runProxy } from '../kit/command.ts';
@@ -7,7 +6,7 @@ import { setUp } from '../kit/proxy.ts';
 import { METRICS, SSE, streamOf, text } from '../kit/replies.ts';
 import { HELLO, mockVllm, streams } from '../kit/servers.ts';
 import { until } from '../kit/until.ts';
-import { failuresOf, metricOf, statusOf } from './load.ts';
+import { cpuSecondsOf, failuresOf, metricOf, statusOf } from './load.ts';
 
 const timeout = 120_000;
 const LAG = 'tokenwait_verdict_lag_seconds';
@@ -64,19 +63,12 @@ test('a token does not wait until a whole queue that left at once has been cance
 test('a /metrics page of 7 MB costs the forwarding thread next to nothing', { timeout }, async () => {
   const vllm = await mockVllm();
   const proxy = await runProxy(['--upstream', vllm.url, '--scrape-interval', '10ms']);
-  const { pid } = proxy.child;
-  /** User and system time, the 14th and 15th fields in proc(5). */
-  const ticksOf = (path: string): number => {
-    const fields = readFileSync(path, 'utf8').split(') ')[1]?.split(' ') ?? [];
-    return Number(fields[11]) + Number(fields[12]);
-  };
-  const ticks = (): number[] => [`/proc/${pid}/task/${pid}/stat`, `/proc/${pid}/stat`].map(ticksOf);
-  const before = ticks();
+  const before = cpuSecondsOf(proxy.child.pid);
   const rows = Array.from(
     { length: 120_000 },
     (_, row) => `vllm:num_requests_running{engine="0",model_name="${row}"} 1\n`,
   );
   await vllm.showMetrics(rows.join(''));
-  const [forwarding, all] = ticks().map((now, index) => now - before[index]);
-  expect(forwarding).toBeLessThan(all / 3);
+  const after = cpuSecondsOf(proxy.child.pid);
+  expect(after.forwarding - before.forwarding).toBeLessThan((after.otherThreads - before.otherThreads) / 2);
 });

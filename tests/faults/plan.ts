@@ -28,6 +28,8 @@ export interface Plan {
   contentType: string;
   /** What the upstream writes before it ends, or commits its fault. */
   writes: Buffer[];
+  /** They leave together, with the head. That costs least, for the soak. */
+  atOnce?: boolean;
   /** Where in the reply lies the usage event that the client must not get. */
   hidden?: { from: number; to: number };
   /** From 0 to 1: how far the client gets before it leaves. */

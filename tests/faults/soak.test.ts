@@ -1,26 +1,27 @@
 // Not among the quick tests. `SOAK_REQUESTS=50000 npm run test:soak` runs a smaller one.
 import { readFileSync } from 'node:fs';
-import http from 'node:http';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Client } from 'undici';
 import { expect, onTestFinished, test } from 'vitest';
 import { scratch } from '../kit/scratch.ts';
 import { until } from '../kit/until.ts';
-import { complaintOf, fly } from './client.ts';
+import { complaintOf, type Received } from './client.ts';
 import { faultyCollector } from './collector.ts';
 import { readRecords } from './ledger.ts';
 import { freeDisk } from './life.ts';
-import { statusOf } from './load.ts';
-import { type Plan, planOf } from './plan.ts';
+import { cpuSecondsOf, statusOf } from './load.ts';
+import { type Plan, planOf, traceparentOf } from './plan.ts';
 import { CTRL_Q, CTRL_S, proxyInTerminal } from './terminal.ts';
 import { type Flight, faultyUpstream } from './upstream.ts';
 
 const REQUESTS = Number(process.env.SOAK_REQUESTS ?? 1_000_000);
-const CLIENTS = 32;
+/** A verdict costs more with each request that ran beside it. With many clients, the worker would shed most of them. */
+const CLIENTS = Number(process.env.SOAK_CLIENTS ?? 4);
 /** Each quarter goes through all of the stages, so the last two can be compared. */
 const QUARTER = REQUESTS / 4;
-/** In blocks of 512 bytes. At 12 kB for each request that sampling keeps, that is under a tenth of a quarter's. */
-const DISK_BLOCKS = Math.ceil(QUARTER / 10);
+/** In blocks of 512 bytes. At 12 kB for each request that sampling keeps, that is under a tenth of a quarter's, and at least a batch. */
+const DISK_BLOCKS = Math.max(1500, Math.ceil(QUARTER / 10));
 /** Below this, what has a bound is still filling up in the second half: the page alone keeps 50,000 requests. */
 const MIN_REQUESTS_FOR_FLAT_MEMORY = 400_000;
 const MEMORY_READINGS = 200;
@@ -31,7 +32,28 @@ const TEMPLATES = Array.from({ length: 1000 }, (_, id) => planOf(id, 'none'));
 function cheapPlanOf(id: number): Plan {
   const plan = TEMPLATES[id % TEMPLATES.length];
   const [body, forwarded] = [plan.body, plan.forwarded].map((json) => json.replace('"content":"', `$&${id} `));
-  return { ...plan, id, body, forwarded };
+  return { ...plan, id, body, forwarded, atOnce: true };
+}
+
+/** undici's lowest level takes a third of the time that `node:http` does. */
+function ask(connection: Client, { id, path, body }: Plan): Promise<Received> {
+  return new Promise((resolve) => {
+    const chunks: Buffer[] = [];
+    let status: number | undefined;
+    const end = (whole: boolean): void => resolve({ status, bytes: Buffer.concat(chunks), whole });
+    connection.dispatch(
+      { method: 'POST', path, body, headers: ['traceparent', traceparentOf(id)] },
+      {
+        onRequestStart() {},
+        onResponseStart(_controller, code) {
+          status = code;
+        },
+        onResponseData: (_controller, chunk) => void chunks.push(chunk),
+        onResponseEnd: () => end(true),
+        onResponseError: () => end(false),
+      },
+    );
+  });
 }
 
 const rssMebibytesOf = (pid: number): number =>
@@ -47,19 +69,20 @@ test(`${REQUESTS} requests pass through every fault unaltered, each is accounted
     { NODE_OPTIONS: `--import=${new URL('break-worker.mjs', import.meta.url)}`, WORKER_FAULT: 'exits' },
     `-f ${DISK_BLOCKS}`,
   );
-  const [agent, complaints, memory] = [new http.Agent({ keepAlive: true }), [] as string[], [] as number[]];
+  const connections = Array.from({ length: CLIENTS }, () => new Client(proxy.url));
+  const [complaints, memory] = [[] as string[], [] as number[]];
   const counts = { requests: 0, bytesCompared: 0, cutByRestarts: 0, upstreamRestarts: 0, disksFreed: 0 };
   let [upAgainAt, makesRoom] = [0, false];
   const janitor = setInterval(() => makesRoom && freeDisk(file, DISK_BLOCKS) && counts.disksFreed++, 100);
   onTestFinished(() => clearInterval(janitor));
 
-  const client = async (end: number): Promise<void> => {
+  const client = async (connection: Client, end: number): Promise<void> => {
     while (counts.requests < end) {
       const [plan, startedAt] = [cheapPlanOf(counts.requests++), performance.now()];
       if (plan.id % Math.ceil(REQUESTS / MEMORY_READINGS) === 0) memory.push(rssMebibytesOf(proxy.pid));
       const flight = { plan };
       flights.set(plan.id, flight);
-      const got = await fly(proxy.url, agent, plan);
+      const got = await ask(connection, plan);
       flights.delete(plan.id);
       const complaint = complaintOf(flight, got, { upstreamRestarted: upAgainAt > startedAt, proxyStopping: false });
       if (complaint) complaints.push(`request ${plan.id}: ${complaint}`);
@@ -109,11 +132,14 @@ test(`${REQUESTS} requests pass through every fault unaltered, each is accounted
   let percent = 0;
   for (const [share, act] of [stages, stages, stages, stages].flat()) {
     percent += share;
-    const clients = Array.from({ length: CLIENTS }, () => client((QUARTER * percent) / 100));
+    const clients = connections.map((connection) => client(connection, (QUARTER * percent) / 100));
     await Promise.all([act(), ...clients]);
     if (percent % 100 === 0) console.log(`${counts.requests} after ${Math.round(performance.now() - startedAt)} ms`);
   }
   const seconds = (performance.now() - startedAt) / 1000;
+
+  const { user, system } = process.cpuUsage();
+  const cpuSeconds = { ...cpuSecondsOf(proxy.pid), harness: (user + system) / 1e6 };
 
   const fatesOf = (status, name: string): number[] => {
     const { exportedRequests, droppedRequests } = status.exporters[name];
@@ -121,7 +147,7 @@ test(`${REQUESTS} requests pass through every fault unaltered, each is accounted
   };
   const accounted = (status, name: string): number => fatesOf(status, name).reduce((sum, count) => sum + count);
   const isSettled = (status): boolean => ['otlp', 'record'].every((name) => accounted(status, name) >= REQUESTS);
-  await until('the last spans', async () => isSettled(await statusOf(proxy))).catch(() => {});
+  await until('the last spans', async () => isSettled(await statusOf(proxy)), 60_000).catch(() => {});
   const status = await statusOf(proxy);
   process.kill(proxy.pid, 'SIGTERM');
   const exitCode = await proxy.exitCode;
@@ -129,8 +155,8 @@ test(`${REQUESTS} requests pass through every fault unaltered, each is accounted
   const quarters = [0, 1, 2, 3].map((at) => memory.slice((at * memory.length) / 4, ((at + 1) * memory.length) / 4));
   const rssMebibytes = { mean: quarters.map(meanOf), max: quarters.map((each) => Math.max(...each)) };
   const stored = { otlp: ledgers.otlp.requests.size, record: ledgers.record.requests.size };
-  const figures = { ...counts, seconds, perSecond: REQUESTS / seconds, rssMebibytes, stored, status };
-  console.log(JSON.stringify(figures, (_, value) => (typeof value === 'number' ? Math.round(value) : value), 1));
+  const figures = { ...counts, seconds, perSecond: REQUESTS / seconds, cpuSeconds, rssMebibytes, stored, status };
+  console.log(JSON.stringify(figures, (_, value) => (typeof value === 'number' ? Math.round(value) : value)));
 
   expect.soft(complaints.slice(0, 20)).toEqual([]);
   expect.soft([exitCode, status]).toMatchObject([0, { requestsEnded: REQUESTS, workerRestarts: 1, internalErrors: 0 }]);

@@ -71,6 +71,11 @@ async function answer(flight: Flight, { socket }: IncomingMessage, response: Ser
   if (fault === 'upstream_speaks_no_http') return socket.end(`?${randomFor(`garbage ${id}`).bytes(200)}`);
 
   response.writeHead(200, { 'content-type': contentType });
+  if (flight.plan.atOnce) {
+    for (const bytes of writes) response.write(bytes);
+    flight.sent = writes.reduce((sum, { length }) => sum + length, 0);
+    return response.end();
+  }
   for (const [index, bytes] of [Buffer.alloc(0), ...writes].entries()) {
     const failure = await new Promise((resolve) => response.write(bytes, resolve));
     if (failure || socket.destroyed) return;

@@ -63,7 +63,10 @@ export function openRecordFile(
     // A crash or a full disk can leave half a line, which must not take the next one with it.
     const midLine = !target.endsWell && (await endsMidLine(target));
     target.endsWell = false;
-    await target.file.appendFile(Buffer.concat(midLine ? [NEWLINE, json, NEWLINE] : [json, NEWLINE]));
+    // In one write, unlike `appendFile`, since a proxy that is draining may be appending to the same file.
+    const line = Buffer.concat(midLine ? [NEWLINE, json, NEWLINE] : [json, NEWLINE]);
+    const { bytesWritten } = await target.file.write(line);
+    if (bytesWritten < line.length) throw new Error('the disk took only a part of a batch');
     target.endsWell = true;
   };
 

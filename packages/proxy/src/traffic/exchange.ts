@@ -9,6 +9,7 @@ import { RANK_HEADER } from './rank-picker.ts';
 import { Relay } from './relay.ts';
 import { type Traced, traceRequest } from './request-span.ts';
 import { type Outgoing, send } from './send.ts';
+import type { TurnBudget } from './turn-budget.ts';
 import { type BodyBudget, Upload } from './upload.ts';
 import type { Rotation, Upstream } from './upstream.ts';
 
@@ -19,6 +20,8 @@ export interface ExchangeContext {
   budget: BodyBudget;
   /** How many data-parallel ranks an upstream has, or 0 where that is not known now. */
   ranksOf(upstream: string): number;
+  /** A whole queue can leave at once, as when a gateway restarts or its timeouts fire together. */
+  cancellations: TurnBudget;
   onFinished(exchange: Exchange): void;
 }
 
@@ -48,7 +51,7 @@ export class Exchange {
     const [request, upload] = [this.#request, this.#upload];
     const route = inferenceRoute(request.method ?? '', this.#target);
     if (route) this.#traced = traceRequest(this.#context.wire, request, route, this.#context.options);
-    this.#response.once('close', () => this.abandon());
+    this.#response.once('close', () => this.#finished || this.#context.cancellations.run(() => this.abandon()));
 
     if (!isAllowed(this.#target, this.#context.options.allowedRoutes)) this.fail('route_not_allowed');
     else if (upload.announcedTooLarge) this.fail('body_too_large');

@@ -6,6 +6,7 @@ import { stopAccepting } from '../ports.ts';
 import { clientErrorCodeOf, rawError } from './errors.ts';
 import { Exchange, type ExchangeContext } from './exchange.ts';
 import { headOf, pairsOf } from './headers.ts';
+import { TurnBudget } from './turn-budget.ts';
 
 const REQUEST_HEADERS_TIMEOUT_MS = 60_000;
 /**
@@ -30,9 +31,10 @@ export class TrafficServer {
   #idleMs = 0;
   #isCut = false;
 
-  constructor(context: Omit<ExchangeContext, 'onFinished'>) {
+  constructor(context: Omit<ExchangeContext, 'cancellations' | 'onFinished'>) {
     this.#context = {
       ...context,
+      cancellations: new TurnBudget(),
       onFinished: (exchange) => {
         this.#open.delete(exchange);
         this.#idleMs = 0;
