@@ -41,22 +41,19 @@ test('the lag of the verdicts is a metric: it rises while one is due, and falls 
 });
 
 test('a token does not wait until a whole queue that left at once has been cancelled', { timeout }, async () => {
-  const vllm = await mockVllm(({ response }) => response.writeHead(200, SSE).flushHeaders());
-  const proxy = await runProxy(['--upstream', vllm.url]);
-  const bystander = call(proxy.url, STREAM);
+  // On the test's own event loop, so the order of things does not depend on which process the system runs.
+  const { vllm, proxy } = await setUp(({ response }) => response.writeHead(200, SSE).flushHeaders());
+  const bystander = proxy.call(STREAM);
   const { response } = await vllm.requests.next();
-  const queue = Array.from({ length: 400 }, () => call(proxy.url, STREAM));
+  const queue = Array.from({ length: 400 }, () => proxy.call(STREAM));
   await Promise.all([bystander, ...queue].map(({ head }) => head));
 
-  // Stopped, so that it finds all of them gone in one turn.
-  proxy.child.kill('SIGSTOP');
-  await Promise.all(queue.map(({ hangUp, reply }) => [hangUp(), reply][1]));
-  let cancelled = 0;
-  const closings = vllm.requests.items.slice(1).map(({ closed }) => closed.then(() => cancelled++));
-  void Promise.race(closings).then(() => response.write(text('a')));
-  proxy.child.kill('SIGCONT');
+  for (const { hangUp } of queue) hangUp();
+  const closings = vllm.requests.items.slice(1).map(({ closed }) => closed);
+  await Promise.race(closings);
+  response.write(text('a'));
   await bystander.received(text('a'));
-  expect(cancelled).toBeLessThan(queue.length);
+  expect(proxy.status().inFlight).toBeGreaterThan(queue.length / 2);
   await Promise.all(closings);
 });
 

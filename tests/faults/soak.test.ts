@@ -26,7 +26,13 @@ const DISK_BLOCKS = Math.max(1500, Math.ceil(QUARTER / 10));
 const MIN_REQUESTS_FOR_FLAT_MEMORY = 400_000;
 const MEMORY_READINGS = 200;
 
-const TEMPLATES = Array.from({ length: 1000 }, (_, id) => planOf(id, 'none'));
+/**
+ * Without unstreamed replies of `/v1/messages`, which have no timings. Estimating a first token takes in all the requests
+ * of the last quarter of a second, and at this rate that would be most of the worker's time. The storm has them.
+ */
+const TEMPLATES = Array.from({ length: 1000 }, (_, id) => planOf(id, 'none')).filter(
+  ({ path, contentType }) => path !== '/v1/messages' || contentType !== 'application/json',
+);
 
 /** Planning each request anew would cost more than forwarding it. Every prompt is still one of its own. */
 function cheapPlanOf(id: number): Plan {
