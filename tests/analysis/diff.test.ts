@@ -173,3 +173,9 @@ describe('under sampling', () => {
     expect(diffRows(run(0), run(150)).verdict).toBe('inconclusive');
   });
 });
+
+test('the rate counts the time in which long answers ran, and not a pause between runs', () => {
+  const bursts = many(20, (index) => row(100 * Math.floor(index / 5) + index / 1000, { duration: 99 }));
+  expect(summarize(bursts).rate).toBeCloseTo(19 / 300, 3);
+  expect(summarize([...many(10, row), ...many(10, (second) => row(1000 + second))]).rate).toBeCloseTo(1, 0);
+});

@@ -2,7 +2,7 @@ import { median } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { meanOf, weightOf } from './weighted.ts';
 
-/** A gap between arrivals that is over both of these is a pause between test runs, and does not dilute the rate. */
+/** A time with no request open that is over both of these is a pause between test runs, and does not dilute the rate. */
 const MIN_PAUSE_MS = 60_000;
 const MIN_PAUSE_IN_MEDIAN_GAPS = 100;
 
@@ -20,7 +20,11 @@ export function rateOf(rows: readonly RequestRow[], hole?: TimeRange): number | 
     rowAt(index).startMs - (hole && rowAt(index).startMs >= hole.to ? hole.to - hole.from : 0);
   const gaps = new Float64Array(Math.max(0, rows.length - 1)).map((_, index) => timeAt(index + 1) - timeAt(index));
   const longest = Math.max(MIN_PAUSE_MS, MIN_PAUSE_IN_MEDIAN_GAPS * (median(gaps) ?? 0));
-  const activeMs = gaps.reduce((total, gap) => total + (gap <= longest ? gap : 0), 0);
+  let busyUntil = -Infinity;
+  const activeMs = gaps.reduce((total, gap, index) => {
+    busyUntil = Math.max(busyUntil, timeAt(index) + 1000 * rowAt(index).duration);
+    return total + (timeAt(index + 1) - busyUntil <= longest ? gap : 0);
+  }, 0);
   const arrivals = gaps.reduce((total, _, index) => total + weightOf(rowAt(index + 1)), 0);
   return activeMs > 0 ? (1000 * arrivals) / activeMs : undefined;
 }
