@@ -3,12 +3,14 @@
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { headroomOf, parseSettings, predict, searchOptions, simulatePresent } from '@tokenwait/core';
+import { headroomOf, noOptionWords, parseSettings, predict, searchOptions, simulatePresent } from '@tokenwait/core';
 import { describe, expect, test } from 'vitest';
 import { withPastedFlags } from '../../packages/cli/src/whatif-command.ts';
 import { FINGERPRINT_BYTES, fingerprintOffsets, formatFingerprints } from '../../packages/core/src/fingerprints.ts';
 import { simulate } from '../../packages/core/src/simulator/simulate.ts';
+import { misfitOf } from '../../packages/core/src/whatif/caveats.ts';
 import { measuredFigures } from '../../packages/core/src/whatif/figures.ts';
+import { rowsToSimulate } from '../../packages/core/src/whatif/select-rows.ts';
 import { finished } from '../kit/command.ts';
 import { many, row } from '../kit/rows.ts';
 import { scratch } from '../kit/scratch.ts';
@@ -110,6 +112,7 @@ describe('with every slot taken', () => {
 
   test.each([
     [{ 'max-num-batched-tokens': 8 }, /max-num-seqs \(16\) must not be over max-num-batched-tokens \(8\)/],
+    [{ 'max-model-len': 4096 }, /goes with --current/],
     [{ 'kv-cache-tokens': 100 }, /longest request needs/],
     [{ 'tenant-concurrency': 'nobody:4' }, /No request has the tenant "nobody"/],
   ])('%o is refused', (set, reason) => {
@@ -161,6 +164,85 @@ test('a limit that was never reached is asked for only where it matters, and bou
   const slowAt = (factor) => measuredFigures(record(calm.map((call) => ({ ...call, at: call.at / factor })))).slow;
   expect(slowAt(0.9 * headroomOf(present))).toBeLessThanOrEqual(0.01);
   expect(slowAt(1.2 * headroomOf(present))).toBeGreaterThan(0.01);
+});
+
+describe('with calm traffic', () => {
+  const rows = record(traffic(60, 8));
+  const present = simulatePresent([...rows, row(1, { outcome: 'rejected', ttft: undefined, outputTokens: undefined })]);
+  const measuring = (figures) => ({ ...present, measured: { ...present.measured, ...figures } });
+
+  test('it says that a refused request is in no figure', () => {
+    expect(present.notes.join()).toMatch(/leaves out 1 request with no answer/);
+  });
+
+  test('slow requests that the simulation missed are not called healthy, and leave no headroom', () => {
+    expect(noOptionWords(present)).toMatch(/Nothing needs to change/);
+    expect(noOptionWords(measuring({ goodput: 0.9 }))).toMatch(/too few requests miss a target/);
+    expect(headroomOf(measuring({ slow: 0.1 }))).toBeLessThan(1);
+  });
+
+  test('it says when more traffic would be over before a queue could form', () => {
+    expect(present.notes.join()).toMatch(/With over 1\.\d times the traffic, it ends before/);
+    expect(simulatePresent(record(traffic(40, 0.2))).notes).toEqual([]);
+  });
+
+  test('percentiles that agree do not hide a share of slow requests that does not', () => {
+    const refusalAt = (slow) =>
+      misfitOf({ ...present.baseline, slow }, present.baseline, present.model, present.model.runs[0]);
+    expect(refusalAt(0.05)).toBeUndefined();
+    expect(refusalAt(0.3)).toMatch(/0% of the requests miss their TTFT target, where 30% did/);
+  });
+
+  test('a range is a lower bound only where the prediction is', () => {
+    const { range } = predict(measuring({ ttft: { ...present.measured.ttft, atLeast: ['p99'] } }), { traffic: 0.5 });
+    expect(range.high.ttft.atLeast).toEqual([]);
+  });
+
+  test('a KV gauge that reads 0 does not give the size of the cache', () => {
+    const { model } = simulatePresent(rows.map((each) => ({ ...each, replicaConfig: undefined, kvCacheUsage: 0 })));
+    expect(model.current['kv-cache-tokens']).toBeUndefined();
+  });
+});
+
+test.each([
+  ['a rolling update', (index) => `${index < 60 ? 'old' : 'new'}-${index % 2}`, 2, 59],
+  ['a replica that joined', (index) => `pod-${index < 60 ? 0 : index % 2}`, 2, 59],
+  ['a replica that left', (index) => `pod-${index < 60 ? index % 2 : 0}`, 1, 60],
+  ['a replica that gets little', (index) => `pod-${index % 7 === 6 ? 1 : 0}`, 2, 120],
+])('after %s, the replicas are those that are there now', (_, replicaOf, replicas, requests) => {
+  const { rows } = rowsToSimulate(
+    many(120, (index) => row(index, { replica: replicaOf(index) })),
+    Infinity,
+  );
+  expect(new Set(rows.map(({ replica }) => replica)).size).toBe(replicas);
+  expect(rows).toHaveLength(requests);
+});
+
+describe('with data-parallel ranks', () => {
+  const calls = traffic(60, 8).map((call, index) => ({ ...call, replica: index % 2 }));
+  const rows = record(calls, { replicas: 2 });
+
+  test('requests of an unknown rank are shared out, and are neither rank 0 nor a third engine', () => {
+    const ranked = many(12, (index) => row(index / 100, { engine: [0, 0, 0, 1][index] }));
+    const { rows, notes } = rowsToSimulate(ranked, Infinity);
+    expect(rows.map(({ engine }) => engine).join('')).toBe('000111010101');
+    expect(notes.join()).toMatch(/rank of 8 requests is unknown/);
+  });
+
+  test('where the spans name none, it asks how many there are', () => {
+    const unnamed = rows.map((each) => ({ ...each, replicaConfig: 'system_fingerprint=vllm-0.35.0-dp2-0a1b2c3d' }));
+    expect(simulatePresent(unnamed)).toMatchObject({ missing: ['replicas'], refusal: expect.stringMatching(/ranks/) });
+    expect(simulatePresent(unnamed, { current: { replicas: 2 } }).refusal).toBeUndefined();
+  });
+});
+
+test('a benchmark that sends in bursts, and never queues, shows no limit on slots or KV cache', () => {
+  const bursts = traffic(96, 1, (index) => ({ at: 3 * Math.floor(index / 24), promptTokens: 60, outputTokens: 40 }));
+  const rows = record(bursts, { limits: { slots: 256 } });
+  const { current } = simulatePresent(
+    rows.map((each) => ({ ...each, phaseSource: 'estimated', replicaConfig: undefined })),
+  ).model;
+  expect([current['max-num-seqs'], current['kv-cache-tokens']]).toEqual([undefined, undefined]);
 });
 
 test('clients that wait for each answer keep their number, and so cannot be multiplied', () => {

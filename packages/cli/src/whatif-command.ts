@@ -21,7 +21,8 @@ import { optionLines, predictionLines, presentLines } from './whatif/lines.ts';
 
 export async function runWhatIf(texts: string[], flags: Flags): Promise<void> {
   const settings = readSettings(WHATIF_SETTINGS, flags, process.env);
-  const [current, set]: Settings[] = [settings.current, settings.set].map((all) => Object.assign({}, ...all));
+  const current: Settings = Object.assign({}, ...settings.current);
+  const set: Settings = Object.assign({}, ...settings.set);
   const { rows, coverage } = select(
     await load(texts.length > 0 ? texts.flatMap(sourcesIn) : ['-'], settings),
     settings,
@@ -30,18 +31,18 @@ export async function runWhatIf(texts: string[], flags: Flags): Promise<void> {
   try {
     const present = simulatePresent(rows, { current, targets: targetRulesOf(targetsOf(settings)) });
     const { model, ...shown } = present;
-    if (model) present.notes.push(...fewerSlotsWords(model.current, set as Settings));
+    if (model) present.notes.push(...fewerSlotsWords(model.current, set));
     const onProgress = (tried: number): void => progress.show(() => `Searching: ${tried} changes tried`);
     const answer =
       settings.set.length > 0
-        ? { set, ...predict(present, set as Settings) }
+        ? { set, ...predict(present, set) }
         : { options: searchOptions(present, onProgress), headroom: headroomOf(present) };
     progress.clear();
     if (settings.json) printJson({ ...shown, current: model?.current, ...answer, coverage });
     else
       printLines([
         ...presentLines(present),
-        ...('set' in answer ? predictionLines(present, set as Settings, answer) : optionLines(present, answer)),
+        ...('set' in answer ? predictionLines(present, set, answer) : optionLines(present, answer)),
         ...section(
           'Mind that',
           present.notes.map((note) => `  ${note}`),

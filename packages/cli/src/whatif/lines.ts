@@ -25,7 +25,7 @@ export function presentLines({ requests: count, measured, baseline, model }: Pre
     bold(`The present: ${requests(count)}`),
     ...table([['', 'measured', 'simulated'], ...rows]),
     `  Stated or learned: ${settings.join(' ')}`,
-    ...(open.length > 0 ? [`  The recording does not show ${open.join(', ')}. --current can state them.`] : []),
+    ...(open.length > 0 ? [`  The recording does not show ${open.join(', ')}, which --current can state.`] : []),
   ];
 }
 

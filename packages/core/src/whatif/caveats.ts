@@ -1,21 +1,27 @@
 // What a recording holds that the simulator does not, and whether a replay came close enough to predict from.
 import { valueIn } from '../engine/saved-model.ts';
 import { parseFingerprints } from '../fingerprints.ts';
-import { formatCount, median } from '../numbers.ts';
+import { formatCount, formatSeconds, median } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import type { Simulated } from '../simulator/simulate.ts';
 import { percent, plural } from '../summary/format.ts';
 import { groupBy, weightOf } from '../summary/weighted.ts';
-import { type Figures, factorsBetween } from './figures.ts';
-import { engineOf, hasSize, type RecordedCall } from './traffic.ts';
+import { type Figures, factorsBetween, MAX_HEADROOM } from './figures.ts';
+import type { Model } from './present.ts';
+import { engineOf, hasSize } from './traffic.ts';
 
 /** Fewer requests than this cannot fix nine costs. */
 const MIN_REQUESTS = 30;
 /** For the figure that is furthest off, and the next two. Two real runs can differ by a third in one, but seldom in most. */
 const MAX_FACTORS = [1.5, 1.3, 1.2];
-/** Percentiles can agree by luck. So at most this share of the single decodes may be off by this factor. */
-const MAX_DECODE_FACTOR = 1.5;
+/**
+ * Percentiles can agree by luck. So at most this share of the single decodes may be off by this factor, and at most this
+ * share of the waits may be on the wrong side of their target by it.
+ */
+const MAX_TIME_FACTOR = 1.5;
 const MAX_STRAY_SHARE = 0.15;
+/** More traffic is the same requests in less time. A queue settles in a few times a request's duration and its target. */
+const MIN_STAYS_TO_SETTLE = 5;
 /** Waits that the simulator leaves out, by the cause that names them. */
 const UNMODELLED: Record<string, string> = {
   adapter_wait: 'waits for LoRA adapters',
@@ -46,7 +52,7 @@ export function keysIn(rows: readonly RequestRow[]): number {
   return new Set(rows.flatMap((row) => parseFingerprints(row.fingerprints ?? '')?.keyId ?? [])).size;
 }
 
-export function caveatsOf(rows: readonly RequestRow[], calls: readonly RecordedCall[]): string[] {
+export function caveatsOf(rows: readonly RequestRow[], { calls, targets }: Model): string[] {
   const count = (test: (row: RequestRow) => unknown): number => rows.filter(test).length;
   const unsized = count((row) => !hasSize(row));
   const estimated = count((row) => row.ttftEstimated);
@@ -59,7 +65,12 @@ export function caveatsOf(rows: readonly RequestRow[], calls: readonly RecordedC
     ...(count((row) => Number(valueIn(row.replicaConfig, 'kv_offloading_size'))) ? ['KV offloading'] : []),
   ];
   const sampled = count((row) => weightOf(row) > 1) > 0;
+  const seconds = calls.at(-1)?.at ?? 0;
+  const staySeconds = (median(rows.map((row) => row.duration)) ?? 0) + (median(targets.map(({ ttft }) => ttft)) ?? 0);
+  const settlingFactor = Math.max(1, seconds / (MIN_STAYS_TO_SETTLE * staySeconds));
   return [
+    settlingFactor < MAX_HEADROOM &&
+      `The recording lasts ${formatSeconds(seconds)}. With ${settlingFactor < 1.05 ? 'more' : `over ${+settlingFactor.toFixed(1)} times the`} traffic, it ends before a queue has built up, so a load that stays may do worse than the headroom or a prediction says.`,
     sampled && 'The spans are sampled. Copies of those that were kept stand in for the others, at random times.',
     !sampled && seesOtherTraffic(rows) && 'vLLM ran more requests than these spans show. The others are not simulated.',
     unsized > 0 && `${plural(unsized, 'request')} had no token counts, and took the size of others.`,
@@ -93,15 +104,20 @@ function seesOtherTraffic(rows: readonly RequestRow[]): boolean {
 export function misfitOf(
   measured: Figures,
   baseline: Figures,
-  calls: readonly RecordedCall[],
-  { decode }: Simulated,
+  { calls, targets, counted }: Model,
+  { ttft, decode }: Simulated,
 ): string | undefined {
   const factors = factorsBetween(measured, baseline).sort((a, b) => b - a);
   if (MAX_FACTORS.some((most, index) => (factors[index] ?? 1) > most))
     return `A simulation of the present is off by up to ${percent((factors[0] as number) - 1)} from what was measured. Stating the settings with --current may help.`;
+  const shareOver = (factor: number): number =>
+    counted.filter((index) => (ttft[index] as number) > factor * (targets[index]?.ttft ?? 0)).length / counted.length;
+  const [least, most] = [shareOver(MAX_TIME_FACTOR), shareOver(1 / MAX_TIME_FACTOR)];
+  if (measured.slow < least - MAX_STRAY_SHARE || measured.slow > most + MAX_STRAY_SHARE)
+    return `In a simulation of the present, ${percent(baseline.slow)} of the requests miss their TTFT target, where ${percent(measured.slow)} did. Stating the settings with --current may help.`;
   const strays = calls.flatMap(({ row, measured, outputTokens }, index) => {
     const factor = (decode[index] as number) / (outputTokens - 1) / (row.itl ?? Number.NaN);
-    return measured && !row.ttftEstimated && factor > 0 ? Number(Math.max(factor, 1 / factor) > MAX_DECODE_FACTOR) : [];
+    return measured && !row.ttftEstimated && factor > 0 ? Number(Math.max(factor, 1 / factor) > MAX_TIME_FACTOR) : [];
   });
   const share = strays.filter(Boolean).length / strays.length;
   return share > MAX_STRAY_SHARE

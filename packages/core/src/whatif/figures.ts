@@ -19,6 +19,11 @@ export interface Figures {
   goodput: number;
 }
 
+/** P99 meets a target if at most this share of the requests miss it. */
+export const MAX_SLOW_SHARE = 0.01;
+/** The headroom is looked for between a sixteenth of the traffic and sixteen times it. */
+export const MAX_HEADROOM = 16;
+
 /** The most that a request may take, in seconds. */
 export interface Target {
   ttft: number;

@@ -45,7 +45,8 @@ export function fitEngine(
     kvTokens: [ampleKvTokens, ...KV_FACTORS.map((factor) => factor * peak.kvTokens)].map((tokens) =>
       Math.max(cache.leastKvTokens, Math.round(tokens)),
     ),
-    tokenBudget: TOKEN_BUDGETS,
+    // vLLM never runs more sequences than its token budget.
+    tokenBudget: TOKEN_BUDGETS.map((tokens) => Math.max(tokens, known['max-num-seqs'] ?? roundSlots)),
     prefillThreshold: THRESHOLDS,
   };
   // With both at their peaks, requests queue as they did, whichever of the two held them.
@@ -70,7 +71,7 @@ export function fitEngine(
     for (const name of LIMIT_NAMES.filter((each) => known[each] === undefined)) {
       const [value = 0, ...others] = fitting(LIMIT_OF[name], candidates[LIMIT_OF[name]]) as number[];
       limits = { ...limits, [LIMIT_OF[name]]: value };
-      doubts[name] = doubtsOf(name, value, others, peakUsage !== undefined);
+      doubts[name] = doubtsOf(name, value, others, Boolean(peakUsage));
     }
   }
   return { ...fit, limits, doubts };
@@ -105,7 +106,8 @@ function peaksOf(
 ): { slots: number; kvTokens: number } {
   const spans = calls.flatMap((call) => {
     const { ttft, duration, phases, phaseSource } = call.row;
-    const prefill = phaseSource === 'estimated' ? 0 : (phases.prefill ?? 0);
+    // Where its admission was not measured, it is known to have run only in the step that gave its first token.
+    const prefill = (phaseSource !== 'estimated' && phases.prefill) || stepSeconds;
     return ttft === undefined
       ? []
       : { call, from: call.at + ttft - prefill, first: call.at + ttft, to: call.at + duration };

@@ -42,6 +42,8 @@ const MAX_GROUPS = 8;
 /** Throws a `SettingError` for a change that vLLM would refuse, or that names nothing in the recording. */
 export function predict(present: Present, set: Settings): Prediction | Refusal {
   const { model } = present;
+  if (set['max-model-len'])
+    throw new SettingError('A change of max-model-len is not simulated. It goes with --current.');
   const problem = model && problemWith(model, set);
   if (problem) throw new SettingError(problem);
   const refusal = present.refusal ?? (model && blindSpotOf(model, set));
@@ -50,7 +52,7 @@ export function predict(present: Present, set: Settings): Prediction | Refusal {
   const best = figuresOf(model, runs[0] as Simulated);
   const doubted = doubtedRuns(model, set);
   const missing = doubted.filter(({ figures }) => Math.max(...factorsBetween(best, figures)) > MAX_DOUBT_FACTOR);
-  if (missing.length === 0) return predictionOf(present, runs, doubted);
+  if (missing.length === 0) return predictionOf(present, set, runs, doubted);
   const names = [...new Set(missing.map(({ name }) => name))];
   const flags = names.map((name) => `--current ${name}=VALUE`).join(' ');
   return { refusal: `The answer depends on what the recording does not show. State it: ${flags}`, missing: names };
@@ -85,30 +87,40 @@ export function doubtedRuns(model: Model, set: Settings): { name: keyof Settings
     );
 }
 
-export function predictionOf(present: Present, runs: Simulated[], doubted: { figures: Figures }[]): Prediction {
+export function predictionOf(
+  present: Present,
+  set: Settings,
+  runs: Simulated[],
+  doubted: { figures: Figures }[],
+): Prediction {
   const { measured, baseline = measured } = present;
   const model = present.model as Required<Present>['model'];
   const all = runs.map((run) => figuresOf(model, run));
+  const predicted = middleOf(all);
   // Where the present was missed, so may the change be.
   const missed = median(factorsBetween(measured, baseline)) ?? 1;
-  const bound = (pick: (...values: number[]) => number, sign: number): Figures =>
-    combine(
-      [measured, baseline, ...all, ...doubted.map(({ figures }) => figures)],
+  const bound = (pick: (...values: number[]) => number, sign: number): Figures => {
+    const figures = combine(
+      [measured, baseline, ...all, ...doubted.map((each) => each.figures)],
       ([was = 1, is = 1, ...values], seconds) =>
         seconds
           ? pick(...values) * Math.max(MIN_MARGIN_FACTOR, missed, was / is, is / was) ** sign
           : pick(...values) + sign * Math.max(MIN_MARGIN_SHARE, Math.abs(was - is)),
     );
+    return { ...figures, ttft: { ...figures.ttft, atLeast: predicted.ttft.atLeast } };
+  };
+  const rowAt = (index = 0) => (model.calls[index] as RecordedCall).row;
+  const capped = tenantCapOf(set)?.tenant;
   const groups = (['prompt-length', 'tenant'] as const).flatMap((by) => {
-    const rowAt = (index: number) => (model.calls[index] as RecordedCall).row;
-    const bySize = [...groupBy(model.counted, (index) => keyValue(rowAt(index), by))];
-    bySize.sort(([, a], [, b]) =>
-      by === 'tenant' ? b.length - a.length : (rowAt(a[0] ?? 0).inputTokens ?? 0) - (rowAt(b[0] ?? 0).inputTokens ?? 0),
-    );
-    return bySize.slice(0, MAX_GROUPS).map(([name, indexes]) => {
+    // The shortest prompts come first, and the busiest tenants. A capped tenant pays most, however few its requests.
+    const placeOf = ([name, indexes]: [string, number[]]): number =>
+      by === 'tenant' ? -(name === capped ? Infinity : indexes.length) : (rowAt(indexes[0]).inputTokens ?? 0);
+    const ordered = [...groupBy(model.counted, (index) => keyValue(rowAt(index), by))];
+    ordered.sort((a, b) => placeOf(a) - placeOf(b));
+    return ordered.slice(0, MAX_GROUPS).map(([name, indexes]) => {
       const of = (each: Simulated[]): Figures => middleOf(each.map((run) => simulatedFigures(model, run, indexes)));
       return { by, name, requests: indexes.length, baseline: of(model.runs), predicted: of(runs) };
     });
   });
-  return { predicted: middleOf(all), range: { low: bound(Math.min, -1), high: bound(Math.max, 1) }, groups };
+  return { predicted, range: { low: bound(Math.min, -1), high: bound(Math.max, 1) }, groups };
 }

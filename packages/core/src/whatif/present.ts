@@ -1,20 +1,20 @@
 // Builds a simulation of the deployment as it is, from its recorded requests, and checks it against them.
 import { parseEngineModel, valueIn } from '../engine/saved-model.ts';
-import { formatCount, highest } from '../numbers.ts';
+import { highest } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
 import { ROUTINGS, Router, type Routing } from '../simulator/routing.ts';
 import type { Limits } from '../simulator/scheduler.ts';
 import type { Simulated } from '../simulator/simulate.ts';
-import { formatTime, plural } from '../summary/format.ts';
-import { inTimeOrder, totalWeight, weightOf } from '../summary/weighted.ts';
+import { totalWeight } from '../summary/weighted.ts';
 import type { TargetRules } from '../targets.ts';
 import { caveatsOf, misfitOf, obstacleIn } from './caveats.ts';
 import { type Figures, measuredFigures, middleOf, type Target, targetsOf } from './figures.ts';
 import { type EngineFit, fitEngine } from './fit-engine.ts';
 import type { Costs } from './replay-errors.ts';
 import { figuresOf, runsOf } from './runs.ts';
+import { rowsToSimulate } from './select-rows.ts';
 import { LIMIT_NAMES, LIMIT_OF, MAX_REPLICAS, refusalOf, SettingError, type Settings } from './settings.ts';
-import { aroundSlowest, callsOf, engineOf, hasSize, type RecordedCall, waitOf, workOf } from './traffic.ts';
+import { callsOf, engineOf, type RecordedCall, waitOf } from './traffic.ts';
 
 export interface PresentOptions {
   /** What cannot be learned. It overrides what can. */
@@ -49,6 +49,8 @@ export interface Present {
   measured: Figures;
   baseline?: Figures;
   refusal?: string;
+  /** The settings that would lift the refusal if they were stated. */
+  missing?: (keyof Settings)[];
   notes: string[];
   model?: Model & { runs: Simulated[] };
 }
@@ -75,6 +77,12 @@ export function simulatePresent(recorded: readonly RequestRow[], options: Presen
   if (refusal) return { ...present, refusal };
 
   const config = rows.findLast((row) => row.replicaConfig)?.replicaConfig;
+  // Several ranks that pass for one engine can fit well, with limits that none of them has.
+  const ranks = Number(/-dp(\d+)/.exec(valueIn(config, 'system_fingerprint') ?? '')?.[1]);
+  if (ranks > 1 && engines.length === 1 && !options.current?.replicas) {
+    const refusal = `vLLM has ${ranks} data-parallel ranks, and the spans do not tell them apart. State how many served these requests, as in --current replicas=${ranks} --current routing=least-requests.`;
+    return { ...present, refusal, missing: ['replicas'] };
+  }
   const blockTokens = Math.ceil(Math.abs(Number(valueIn(config, 'block_size')))) || blockTokensOf(rows);
   const calls = callsOf(rows, engines, blockTokens);
   if (valueIn(config, 'enable_prefix_caching') === 'False') for (const call of calls) call.prefixes = undefined;
@@ -96,7 +104,10 @@ export function simulatePresent(recorded: readonly RequestRow[], options: Presen
     known.routing ??
     (engines.length === 1 ? 'round-robin' : routingOf(calls.slice(0, MAX_ROUTED_CALLS), engines.length));
   const fitted = placed ? calls : calls.map((call, index) => ({ ...call, replica: index % (known.replicas ?? 1) }));
-  const { limits, doubts, costs, resample } = fitEngine(fitted, known, learned, { blockTokens, leastKvTokens });
+  const { limits, doubts, costs, resample } = fitEngine(fitted, known, learned, {
+    blockTokens,
+    leastKvTokens: Math.max(leastKvTokens, known['max-model-len'] ?? 0),
+  });
   const current: Settings = { ...known, routing };
   for (const name of LIMIT_NAMES) if (!doubts[name]?.length) current[name] ??= limits[LIMIT_OF[name]];
   const model: Model = {
@@ -112,38 +123,9 @@ export function simulatePresent(recorded: readonly RequestRow[], options: Presen
   };
   const runs = runsOf(model, {});
   const baseline = middleOf(runs.map((run) => figuresOf(model, run)));
-  const misfit = misfitOf(present.measured, baseline, calls, runs[0] as Simulated);
-  notes.push(...caveatsOf(rows, calls));
+  const misfit = misfitOf(present.measured, baseline, model, runs[0] as Simulated);
+  notes.push(...caveatsOf(rows, model));
   return { ...present, baseline, refusal: misfit, model: { ...model, runs } };
-}
-
-function rowsToSimulate(recorded: readonly RequestRow[], maxWork: number): { rows: RequestRow[]; notes: string[] } {
-  const reached = (row: RequestRow): boolean =>
-    hasSize(row) || (waitOf(row) !== undefined && row.replica !== undefined);
-  const failed = (row: RequestRow): boolean => row.ttft === undefined && /rejected|error|truncated/.test(row.outcome);
-  const all = inTimeOrder(recorded.filter((row) => reached(row) && !failed(row)));
-  // A replica that has been restarted with other settings is another engine.
-  const configs = new Map<string, string>();
-  const changed = all.findLastIndex(({ replica = '', replicaConfig }) => {
-    if (replicaConfig && !configs.has(replica)) configs.set(replica, replicaConfig);
-    return replicaConfig && configs.get(replica) !== replicaConfig;
-  });
-  const workOfAll = (row: RequestRow): number => weightOf(row) * workOf(row);
-  const size = Math.ceil((maxWork * all.length) / (all.reduce((total, row) => total + workOfAll(row), 0) || 1));
-  let work = 0;
-  // The part around the slowest can be heavier than the mean.
-  const rows = aroundSlowest(all.slice(changed + 1), (row) => row, size).filter((row) => {
-    work += workOfAll(row);
-    return work <= 2 * maxWork;
-  });
-  const [first, last] = [rows[0], rows.at(-1)];
-  if (rows.length === all.length || !first || !last) return { rows, notes: [] };
-  const why = changed < 0 ? 'around the slowest' : "since vLLM's settings last changed";
-  const range = `from ${formatTime(first.startMs)} to ${formatTime(last.startMs)}`;
-  return {
-    rows,
-    notes: [`Of ${plural(all.length, 'request')}, it takes the ${formatCount(rows.length)} ${why}, ${range}.`],
-  };
 }
 
 /** Cache hits are whole blocks. */

@@ -33,6 +33,11 @@ export function simulateWith(
  * pause of the host adds to it, but nothing else shows as well how large a step can get.
  */
 const USUAL_ERRORS = { ttft: 0.1, prefill: 0.1, decode: 0.04, longestGap: 0.25 };
+/**
+ * A wait for a slot or for KV blocks lasts until another request ends. A difference of fewer steps than this is no
+ * evidence of one, or the peak of a calm run would pass for a limit wherever that evens out some other error.
+ */
+const MIN_QUEUED_STEPS = 3;
 /** Enough for a few figures, and few enough to replay some hundred times in a second or two. */
 const MAX_FITTED_REQUESTS = 400;
 /** Long answers take longer to replay, so fewer are taken, down to a number that can still fix the costs. */
@@ -79,14 +84,19 @@ export class Replay {
     }
   }
 
-  /** For each time that was measured: the logarithm of simulated over measured, in units of its usual error. */
+  /**
+   * For each time that was measured: the logarithm of simulated over measured, in units of its usual error. With
+   * `waitsOnly`, those that say nothing of a queue are 0.
+   */
   errors(limits: Limits, costs: Costs, waitsOnly = false): number[] {
     const simulated = simulateWith(this.calls, { limits, costs, replicas: this.#replicas });
     return this.#observations.map(({ index, kind, seconds }) => {
       // A TTFT that is an estimate says nothing, but the time to the end of the reply is measured all the same.
       const estimated = this.calls[index]?.row.ttftEstimated ? (simulated.ttft[index] as number) : 0;
       if (waitsOnly && kind !== 'ttft' && !estimated) return 0;
-      const error = Math.log(((simulated[kind][index] as number) + estimated) / seconds) / USUAL_ERRORS[kind];
+      const replayed = (simulated[kind][index] as number) + estimated;
+      if (waitsOnly && Math.abs(replayed - seconds) < MIN_QUEUED_STEPS * costs.step) return 0;
+      const error = Math.log(replayed / seconds) / USUAL_ERRORS[kind];
       return Number.isFinite(error) ? error : 0;
     });
   }

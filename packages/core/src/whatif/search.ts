@@ -2,7 +2,7 @@
 import { largest, quantile, sum } from '../numbers.ts';
 import { ROUTINGS } from '../simulator/routing.ts';
 import { groupBy } from '../summary/weighted.ts';
-import type { Figures } from './figures.ts';
+import { type Figures, MAX_HEADROOM, MAX_SLOW_SHARE } from './figures.ts';
 import { blindSpotOf, doubtedRuns, type Prediction, predictionOf, problemWith } from './predict.ts';
 import type { Model, Present } from './present.ts';
 import { figuresOf, runOf, runsOf } from './runs.ts';
@@ -36,8 +36,7 @@ const SLOT_FACTORS = [2, 4, 8, 0.5];
 const TENANT_CAPS = [64, 32, 16, 8, 4, 2];
 const REPLICA_FACTORS = [1.1, 1.25, 1.5, 2, 3, 4];
 const KV_FACTORS = [1.5, 2, 4];
-/** The headroom is looked for between a sixteenth of the traffic and sixteen times it, to within about 2%. */
-const MAX_HEADROOM = 16;
+/** These find the headroom to within about 2%. */
 const HEADROOM_BISECTIONS = 5;
 
 /** Best first, and free changes before those that need hardware. `onProgress` gets the number of changes tried. */
@@ -83,7 +82,7 @@ export function searchOptions(present: Present, onProgress?: (tried: number) => 
     if ((quantile(paired, 0.25) ?? 0) < leastGain / 2) return [];
     const undoing = doubted.filter(({ figures }) => gainOver(baseline, figures) < leastGain / 2);
     const missing = [...new Set(undoing.map(({ name }) => name))];
-    const prediction = predictionOf(present, runs, doubted);
+    const prediction = predictionOf(present, set, runs, doubted);
     const gained = Math.round(requests * gainOver(baseline, prediction.predicted));
     const cost = costWords(model.current, set, prediction.groups, missing);
     return gained < requests * leastGain
@@ -138,12 +137,14 @@ function hardwareChangesOf({ current: { replicas = 1, 'kv-cache-tokens': kvToken
  * The factor by which traffic can grow before over 1% of the requests miss their TTFT target. Under 1, it must shrink by
  * that much, and at 0 no shrinking would do. Each setting in doubt is taken at its lowest.
  */
-export function headroomOf({ model, refusal }: Present): number | undefined {
+export function headroomOf({ model, measured, refusal }: Present): number | undefined {
   if (!model || refusal || blindSpotOf(model, { traffic: 2 })) return undefined;
   const lowest = (name: 'max-num-seqs' | 'kv-cache-tokens'): Settings =>
     model.doubts[name]?.[0] ? { [name]: model.doubts[name][0] } : {};
   const cautious = { ...lowest('max-num-seqs'), ...lowest('kv-cache-tokens') };
-  const holds = (traffic: number): boolean => figuresOf(model, runOf(model, { ...cautious, traffic })).slow <= 0.01;
+  // Whether today's traffic meets the target was measured, and no simulation overrules that.
+  const holds = (traffic: number): boolean =>
+    (traffic === 1 ? measured : figuresOf(model, runOf(model, { ...cautious, traffic }))).slow <= MAX_SLOW_SHARE;
   let low = 1;
   if (holds(1)) while (low < MAX_HEADROOM && holds(2 * low)) low *= 2;
   else for (low /= 2; !holds(low); low /= 2) if (low <= 1 / MAX_HEADROOM) return 0;

@@ -3,6 +3,7 @@ import { clamp, highest, median } from '../numbers.ts';
 import { xorshift } from '../random.ts';
 import type { RequestRow } from '../row.ts';
 import type { Call } from '../simulator/simulate.ts';
+import { engineNameOf } from '../summary/groups.ts';
 import { groupBy, weightOf } from '../summary/weighted.ts';
 import { prefixesOf } from './prefixes.ts';
 
@@ -26,7 +27,7 @@ export const waitOf = (row: RequestRow): number | undefined => row.ttft ?? row.t
 /** What it takes to simulate a request, in output tokens. Its arrival takes about as long as 50 of them. */
 export const workOf = ({ inputTokens = 0, outputTokens = 0 }: RequestRow): number =>
   50 + outputTokens + inputTokens / 256;
-export const engineOf = (row: RequestRow): string => `${row.replica ?? ''}${row.engine ? ` rank ${row.engine}` : ''}`;
+export const engineOf = (row: RequestRow): string => engineNameOf(row) ?? '';
 
 /** `rows` are in order of arrival, and some have a size. `engines` gives each replica its index. */
 export function callsOf(rows: readonly RequestRow[], engines: readonly string[], blockTokens: number): RecordedCall[] {

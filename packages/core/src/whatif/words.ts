@@ -2,7 +2,7 @@
 import { formatSeconds } from '../numbers.ts';
 import { formatItl, percent, plural } from '../summary/format.ts';
 import { percentileWords } from '../summary/words.ts';
-import type { Figures } from './figures.ts';
+import { type Figures, MAX_HEADROOM, MAX_SLOW_SHARE } from './figures.ts';
 import type { GroupChange } from './predict.ts';
 import type { Present } from './present.ts';
 import type { Option } from './search.ts';
@@ -25,12 +25,6 @@ export const FIGURE_WORDS = {
   'Over the TTFT target': ({ slow }: Figures) => percent(slow),
   'Within both targets': ({ goodput }: Figures) => percent(goodput),
 };
-
-export function noOptionWords({ baseline }: Present): string {
-  return (baseline?.goodput ?? 0) >= 0.99
-    ? 'Nothing needs to change: nearly all requests meet both targets.'
-    : 'Nothing that can be simulated would help: no flag, no larger KV cache, and no more replicas.';
-}
 
 export function costWords(current: Settings, set: Settings, groups: readonly GroupChange[], missing: string[]): string {
   const added = (set.replicas ?? 0) - (current.replicas ?? 1);
@@ -56,7 +50,7 @@ export function costWords(current: Settings, set: Settings, groups: readonly Gro
     added > 0 && `It takes ${plural(added, 'more replica')}.`,
     kvFactor > 1 && `It takes ${+kvFactor.toFixed(1)} times the GPU memory for the KV cache.`,
     (set.routing || set['tenant-concurrency']) && 'Set it in the gateway or router.',
-    payer && payer.factor > MIN_PAYING_FACTOR ? payer.text : 'No group of requests gets slower by a tenth.',
+    payer && payer.factor > MIN_PAYING_FACTOR ? payer.text : "No group's median gets slower by a tenth.",
     (grows('max-num-seqs') || grows('max-num-batched-tokens')) && 'vLLM may have a little less room for its KV cache.',
     ...fewerSlotsWords(current, set),
     missing.length > 0 && `The gain depends on ${missing.join(' and ')}: give that to whatif's --current.`,
@@ -74,9 +68,9 @@ export function fewerSlotsWords(current: Settings, set: Settings): string[] {
 }
 
 /** What an option gains, against a simulation of the present. */
-export function gainWords({ baseline, requests }: Present, { gained, predicted }: Option): string {
-  const p99 = `P99 TTFT from ${formatSeconds(baseline?.ttft.p99 ?? 0)} to ${formatSeconds(predicted.ttft.p99 ?? 0)}`;
-  const slow = `slow first tokens go from ${percent(baseline?.slow ?? 0)} to ${percent(predicted.slow)}`;
+export function gainWords({ measured, baseline = measured, requests }: Present, { gained, predicted }: Option): string {
+  const p99 = `P99 TTFT from ${percentileWords(baseline.ttft, 'p99')} to ${percentileWords(predicted.ttft, 'p99')}`;
+  const slow = `slow first tokens go from ${percent(baseline.slow)} to ${percent(predicted.slow)}`;
   return `${gained} more of ${plural(requests, 'request')} meet both targets: ${slow}, and ${p99}.`;
 }
 
@@ -86,8 +80,19 @@ export function remedyWords(present: Present, option: Option): string {
   return `${advice} In a simulation, ${gainWords(present, option)} ${option.cost}`;
 }
 
+/** Why the search has no option. It cannot tell that nothing would help, only that nothing which it tried did. */
+export function noOptionWords({ measured, baseline = measured, requests }: Present): string {
+  if (1 - measured.goodput <= MAX_SLOW_SHARE + 1e-9)
+    return 'Nothing needs to change for the requests that were answered: nearly all meet both targets.';
+  return Math.round(requests * (1 - baseline.goodput)) < 2
+    ? 'In the simulation, too few requests miss a target to compare changes by. `tokenwait explain` says why they did.'
+    : 'Nothing that was tried helps enough: no flag, and no KV cache or number of replicas up to four times as large.';
+}
+
 export function headroomWords(headroom: number): string {
-  if (headroom === 0) return 'Even with far less traffic, P99 TTFT would be over the target.';
+  if (headroom === 0) return `Even with 1/${MAX_HEADROOM} of the traffic, P99 TTFT would be over the target.`;
+  if (headroom === MAX_HEADROOM)
+    return `P99 TTFT meets the target at ${headroom} times the traffic, the most that is tried.`;
   return headroom < 1
     ? `Traffic would have to fall by ${percent(1 - headroom)} for P99 TTFT to meet the target.`
     : `Traffic can grow by ${percent(headroom - 1)} before P99 TTFT passes the target.`;
