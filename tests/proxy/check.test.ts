@@ -92,6 +92,12 @@ describe('tokenwait check', () => {
     expect(out).toMatch(/^ok +Test request \(a\)/m);
   });
 
+  test('exits with 1 where the proxy would ignore a flag, and so lose a link', async () => {
+    const { url, gpuMetricsUrl } = await engineOf();
+    const { code, links } = await check(['--upstream', url, '--gpu-metrics', `${gpuMetricsUrl},${gpuMetricsUrl}`]);
+    expect([code, links.settings.found]).toEqual([1, expect.stringContaining('--gpu-metrics: 2 given')]);
+  });
+
   test.each([
     ['no upstream', []],
     ['a value that the proxy would only warn of', ['--upstream', 'UP', '--sample-rate', 'most']],

@@ -43,6 +43,11 @@ export function ofUnsetSource(link: Source): Advice {
   return { link, state: 'gap', found: 'none is set.', ...SOURCES[link] };
 }
 
+/** A flag that has no effect is a fault. An `OTEL_` variable may be meant for the pod's other programs. */
+export function ofWarning(warning: string): Advice {
+  return { link: 'settings', state: /^(--|TOKENWAIT_)/.test(warning) ? 'broken' : 'gap', found: warning };
+}
+
 export function ofIdentity(identity: ServerIdentity | undefined): Advice {
   const remedy = 'Start vLLM, or set --upstream to its address. Over HTTPS, see --upstream-ca and --upstream-cert.';
   if (!identity) {

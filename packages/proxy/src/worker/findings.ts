@@ -124,9 +124,7 @@ export class Findings {
         this.#replicas.get(finding.replica ?? '')?.otherEngine;
       return [isForeign ? { ...finding, state: 'gap', remedy: undefined } : finding];
     });
-    const warnings = (this.#options.warnings ?? []).map(
-      (found): Finding => ({ link: 'settings', state: 'gap', found }),
-    );
+    const warnings = (this.#options.warnings ?? []).map(advice.ofWarning);
     return inLinkOrder([...warnings, ...findings, ...this.#unservedTargets()]);
   }
 
