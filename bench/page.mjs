@@ -78,7 +78,7 @@ await measure('Diff', 1, async () => {
   await answer.locator('table').waitFor();
 });
 await measure('Starting what-if', 1, async () => {
-  await page.getByRole('button', { name: 'Simulate' }).click();
+  await page.getByRole('button', { name: 'Simulate this time range' }).click();
   await page.getByText('Fitting the simulator').waitFor({ state: 'detached' });
 });
 await page.keyboard.press('Escape');

@@ -82,8 +82,8 @@ export function Figures(props: { summary: Summary; live: Live; isSelection: bool
       'Waiting now',
       count(openAt('waiting')),
       joined(
-        open?.overdue && `${count(open.overdue.requests)} past the target`,
-        openAt('unknown') > 0 && `${count(openAt('unknown'))} more may be`,
+        open?.overdue && `with ${count(open.overdue.requests)} past the target`,
+        openAt('unknown') > 0 && `maybe ${count(openAt('unknown'))} more`,
       ),
       open?.overdue && 'bad',
     ],

@@ -82,11 +82,11 @@ export function useLive(enabled: boolean): Live {
         await catchUp();
         const provisional = now.requests.filter((row) => !held.has(keyOf(row)));
         changed ||= provisional.length > 0 || rows.length !== held.size;
-        // The more rows, the more a new picture costs and the less it differs: every 5 s when full.
+        // The more rows, the more a new picture costs and the less it differs: every 10 s when full.
         const age = performance.now() - shownAt;
         // And its cost would be felt in a drag, so it waits a while for the user's hand to rest.
         const isInUse = held.size > 5000 && performance.now() - touchedAt < POLL_MS && age < 30_000;
-        if (changed && age >= held.size / 10 && !isInUse) {
+        if (changed && age >= held.size / 5 && !isInUse) {
           [rows, changed, shownAt] = [[...held.values(), ...provisional].sort(byStart), false, performance.now()];
         }
         setLive({ state: 'live', rows, forgot, startsMs, now });
