@@ -137,7 +137,7 @@ test('a wait for the headers of SGLang, which come with its first token, is not 
 });
 
 describe('vLLM is reached', () => {
-  test('on a Unix socket, also where it starts after the proxy, and its first stream has counts', async () => {
+  test('on a Unix socket, also where it starts after the proxy, and streams then get the edit', async () => {
     const path = join(scratch(), 'vllm.sock');
     const proxy = await runProxy([`--upstream=unix:${path}`]);
     expect((await call(proxy.url, STREAM).reply).status).toBe(502);
@@ -147,7 +147,9 @@ describe('vLLM is reached', () => {
     });
     await once(server.listen(path), 'listening');
     onTestFinished(() => void server.close().closeAllConnections());
-    expect([(await call(proxy.url, STREAM).reply).text, asked]).toEqual([VLLM.stream(false) + DONE, [true]]);
+    for (const _ of [1, 2]) expect((await call(proxy.url, STREAM).reply).text).toBe(VLLM.stream(false) + DONE);
+    // The first did not wait to hear what the server is.
+    expect(asked).toEqual([false, true]);
     await proxy.stderr.find((line) => line.includes("Reading vLLM's /metrics"));
   });
 

@@ -67,7 +67,7 @@ export function observedFetch(host: Host, options: FetchOptions): typeof fetch {
       target = inferenceTarget(host, input, init ?? {});
       const server = target?.replica.server;
       if (server && options.injectUsage !== false && target?.route.path.endsWith('completions'))
-        asking = untraced(() => server.firstAnswer());
+        asking = untraced(() => server.askIfDue());
     });
     const start = (): Promise<Response> => {
       let call: Call | undefined;

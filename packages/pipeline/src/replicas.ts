@@ -59,14 +59,14 @@ export class Replicas {
     const [now, onStatus] = [this.#now, this.#onStatus];
     const start = (): void => {
       if (this.#stopped) return;
-      void replica.server.firstAnswer();
+      void replica.server.askIfDue();
       const scheduler = watchScheduler({
         ...{ url, intervalMs, now, ...request },
         hasOpenRequests: () => replica.openRequests > 0,
         onStatus: (status) => {
           if (!status.ok) replica.ranks = 0;
           if (status.message.includes('nothing listens there')) replica.server.wentAway();
-          else void replica.server.firstAnswer();
+          else void replica.server.askIfDue();
           const { otherEngine } = replica;
           const message = `this is ${otherEngine}, and only vLLM's /metrics is read.`;
           onStatus(`${name} scheduler`, otherEngine && !status.ok ? { ok: false, message } : status);

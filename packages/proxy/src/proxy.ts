@@ -44,6 +44,8 @@ export async function startProxy(given: ProxyOptions): Promise<RunningProxy> {
   const guard = new Guard((message) => log(`tokenwait: ${message}`, 'error'));
   const wire = new Wire(worker.send, guard);
   const upstreams = options.upstreams.map((each) => new Upstream(each, { ...options, fastPath }));
+  // Before any request comes, so that the first streams have their token counts too.
+  await Promise.all(upstreams.map((upstream) => upstream.identify()));
   const traffic = new TrafficServer({
     options,
     wire,

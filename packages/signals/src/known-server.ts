@@ -69,10 +69,10 @@ export class KnownServer {
   }
 
   /**
-   * Call it before `canUndoEdit`. While the server is being asked afresh, it gives something to wait for, so
-   * that the first requests have their token counts too. That ends within `MAX_WAIT_MS` of the question, answered or not.
+   * Asks if there is no recent answer. While the server is being asked afresh, it gives something to wait for, which ends
+   * within `MAX_WAIT_MS` of the question, answered or not.
    */
-  firstAnswer(): Promise<unknown> | undefined {
+  askIfDue(): Promise<unknown> | undefined {
     if (this.#askedAtMs === undefined || performance.now() - this.#askedAtMs > ASK_AGAIN_MS) void this.ask();
     return this.#briefWait;
   }

@@ -56,7 +56,6 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
   const tried = new Set<Upstream>();
   let current: Connection | undefined;
   let retried = false;
-  let cancelled = false;
 
   const attempt = (upstream: Upstream, connection: Connection): void => {
     let readBefore: number | undefined;
@@ -104,7 +103,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
         },
         onResponseError(_controller, error) {
           if (current !== connection) return;
-          drop();
+          cancel();
           // These may state the length of a body that they do not have, which undici takes for a cut.
           if (bodiless) return listener.onEnd();
           const code = errorCodeOf(error, readBefore !== undefined);
@@ -124,13 +123,11 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
 
   const tryNext = (otherwise: ErrorCode): void => {
     const upstream = rotation.next(tried);
-    const asking = editedBody && upstream?.server.firstAnswer();
-    if (!upstream) listener.onFailure(otherwise);
-    else if (asking) void asking.then(() => cancelled || attempt(upstream, upstream.take()));
-    else attempt(upstream, upstream.take());
+    if (upstream) attempt(upstream, upstream.take());
+    else listener.onFailure(otherwise);
   };
 
-  const drop = (): void => {
+  const cancel = (): void => {
     const connection = current;
     current = undefined;
     connection?.fastPath.close();
@@ -138,10 +135,7 @@ export function send(rotation: Rotation, outgoing: Outgoing, listener: SendListe
   };
 
   tryNext('upstream_unreachable');
-  return () => {
-    cancelled = true;
-    drop();
-  };
+  return cancel;
 }
 
 function contentOf(body: Outgoing['body']): { headers: RawHeaders; body: Dispatcher.DispatchOptions['body'] } {

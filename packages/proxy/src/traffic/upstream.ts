@@ -54,14 +54,19 @@ export class Upstream {
     this.basePath = replica.url.pathname.replace(/\/$/, '');
     this.#options = options;
     this.server = new KnownServer(replica.url, transportOf(replica));
-    if (options.injectUsage) void this.server.ask();
     this.#connectTls =
       replica.url.protocol === 'https:'
         ? buildConnector({ timeout: options.connectTimeoutMs, lookup: this.#lookup, ...transportOf(replica) })
         : undefined;
   }
 
+  /** No request waits for this. Until the answer comes, streams go upstream as they are. */
+  identify(): Promise<unknown> | undefined {
+    return this.#options.injectUsage ? this.server.askIfDue() : undefined;
+  }
+
   take(): Connection {
+    void this.identify();
     return this.#idle.pop() ?? this.open();
   }
 
