@@ -4,7 +4,7 @@ dist:
   name: otelcol-tokenwait
   description: An OpenTelemetry Collector that splits vLLM's spans into phases
   module: tokenwait/otelcol
-  version: 0.1.0
+  version: 0.2.0
   output_path: ./_build
 receivers:
   - gomod: go.opentelemetry.io/collector/receiver/otlpreceiver v0.165.0
