@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { call, STREAM } from '../kit/client.ts';
+import { STREAM } from '../kit/client.ts';
 import { mockCollector, runProxy } from '../kit/command.ts';
 import { elapse } from '../kit/inbox.ts';
 import { setUp } from '../kit/proxy.ts';
