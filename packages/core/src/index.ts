@@ -34,7 +34,7 @@ export { type CostModel, memorySeconds, stepSeconds } from './simulator/step-cos
 export { type Analysis, analyze } from './summary/analyze.ts';
 export type { TopBlocker } from './summary/blockers.ts';
 export { type Diff, diffRows } from './summary/diff.ts';
-export { FILTERS, type FilterName, type Filters, filtered, valuesOf } from './summary/filters.ts';
+export { FILTERS, type FilterName, filtered, valuesOf } from './summary/filters.ts';
 export {
   formatItl,
   formatTime,
