@@ -20,8 +20,8 @@ const REQUESTS = Number(process.env.SOAK_REQUESTS ?? 1_000_000);
 const CLIENTS = Number(process.env.SOAK_CLIENTS ?? 4);
 /** Each quarter goes through all of the stages, so the last two can be compared. */
 const QUARTER = REQUESTS / 4;
-/** In blocks of 512 bytes. At 12 kB for each request that sampling keeps, that is under a tenth of a quarter's, and at least a batch. */
-const DISK_BLOCKS = Math.max(1500, Math.ceil(QUARTER / 10));
+/** In blocks of 512 bytes. At 12 kB for each request that sampling keeps, that is under a twentieth of a quarter's, and at least a batch. */
+const DISK_BLOCKS = Math.max(1500, Math.ceil(QUARTER / 20));
 /** Below this, what has a bound is still filling up in the second half: the page alone keeps 50,000 requests. */
 const MIN_REQUESTS_FOR_FLAT_MEMORY = 400_000;
 const MEMORY_READINGS = 200;
@@ -67,6 +67,7 @@ const rssMebibytesOf = (pid: number): number =>
 const meanOf = (values: number[]): number => values.reduce((sum, value) => sum + value) / values.length;
 
 test(`${REQUESTS} requests pass through every fault unaltered, each is accounted for, and memory is flat`, async () => {
+  expect(REQUESTS, 'Fewer requests would not fill the disk.').toBeGreaterThanOrEqual(40_000);
   const flights = new Map<number, Flight>();
   const [upstream, collector, folder] = [await faultyUpstream(flights), await faultyCollector(), scratch()];
   const file = join(folder, 'spans.jsonl');
