@@ -24,7 +24,7 @@ export interface Output {
  * V8 sizes a heap by the machine's memory, and lets garbage pile up to match, which is too much for a sidecar. A worker
  * that outgrows its limit is replaced, and traffic flows on. `NODE_OPTIONS=--max-old-space-size` overrides it.
  */
-const WORKER_HEAP = { maxYoungGenerationSizeMb: 12, maxOldGenerationSizeMb: 1024 };
+const WORKER_HEAP = { maxYoungGenerationSizeMb: 24, maxOldGenerationSizeMb: 1024 };
 
 /** npm passes on a signal that the whole process group got, so one Ctrl-C can arrive twice. */
 const SAME_SIGNAL_MS = 500;

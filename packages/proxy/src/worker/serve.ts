@@ -1,4 +1,5 @@
-import { setTimeout as delay } from 'node:timers/promises';
+import { on } from 'node:events';
+import { setTimeout as delay, setImmediate as nextTurn } from 'node:timers/promises';
 import type { MessagePort } from 'node:worker_threads';
 import { type RequestRow, targetRulesOf } from '@tokenwait/core';
 import { Pipeline, type PipelineOptions, type ReplicaOptions } from '@tokenwait/pipeline';
@@ -130,15 +131,24 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
     },
   };
 
-  port.on('message', async (message: ToWorker) => {
-    if (message.type === 'batch') {
-      readBatch(message.batch, (each) => pipeline.read(each));
-      return post({ type: 'read', bytes: message.batch.byteLength, status: status() });
+  const answer = async ({ id, name, args }: Extract<ToWorker, { type: 'question' }>): Promise<void> => {
+    const ask = async (): Promise<unknown> => (questions[name] as (...args: unknown[]) => unknown)(...args);
+    const value = await ask().catch((error: unknown) => pipeline.guard.caught(error));
+    post({ type: 'answer', id, value, status: status() });
+  };
+  // Node delivers a thousand messages or more in one turn of the event loop (`MessagePort::OnMessage` in
+  // src/node_messaging.cc). A worker that is behind would then neither export nor scrape for many seconds, and take
+  // both for timeouts. So each batch gets a turn of its own.
+  const serve = async (): Promise<void> => {
+    for await (const [message] of on(port, 'message') as AsyncIterable<[ToWorker]>) {
+      if (message.type === 'question') void answer(message);
+      else {
+        readBatch(message.batch, (each) => pipeline.read(each));
+        post({ type: 'read', bytes: message.batch.byteLength, status: status() });
+        await nextTurn();
+      }
     }
-    const answer = async (): Promise<unknown> =>
-      (questions[message.name] as (...args: unknown[]) => unknown)(...message.args);
-    const value = await answer().catch((error: unknown) => pipeline.guard.caught(error));
-    post({ type: 'answer', id: message.id, value, status: status() });
-  });
+  };
+  void serve();
   post({ type: 'ready' });
 }
