@@ -38,8 +38,11 @@ const TOKENS_PER_STEP_COST = 256;
  */
 const OTHER_RANK_WEIGHT = 0.1;
 
-/** Where vLLM does not count cache hits: most prefixes that an engine has served are still in its cache. */
-const MISS_CHANCE = 0.1;
+/**
+ * Where vLLM does not count cache hits, a prefix that the engine has served is taken to be cached, and gives way to prompts
+ * that surely were computed. This share of its cost is enough for it to get the time that those leave unexplained.
+ */
+const MISS_CHANCE = 0.03;
 
 export function timelineOf(evidence: Evidence): Timeline {
   const slices = slicesOf(evidence);

@@ -10,6 +10,7 @@ import { confidenceOf } from './confidence.ts';
 import { decodeTimeOf, onTargetTime } from './decode-time.ts';
 import { estimateTiming } from './estimate.ts';
 import type { Holder } from './holder.ts';
+import { withoutDoubtfulMiss } from './inferred-miss.ts';
 import { prefillSampleOf, timelineOf } from './timeline.ts';
 import { type QueuedTime, waitTimeOf } from './wait-time.ts';
 
@@ -182,6 +183,7 @@ function leaderOf<Definition>(
 
 function blockerAmong(others: Map<Neighbour, number>, leastSeconds: number, evidence: Evidence): Blocker | undefined {
   const { tokensPerByte, prefillCost } = evidence.learned;
+  for (const [other, seconds] of others) others.set(other, withoutDoubtfulMiss(seconds, other, evidence));
   const [[request, seconds = 0] = []] = largest(others);
   if (!request || seconds < leastSeconds) return undefined;
   // Only the cost of its tokens keeps a request from being charged with an unseen prefill that ran beside its own.

@@ -9,6 +9,7 @@ import { headersCameLate } from '../phases.ts';
 import type { RequestRecord } from '../record.ts';
 import { adapterLoadsIn } from './adapter-loads.ts';
 import { heldSlices } from './admission.ts';
+import { withoutDoubtfulMiss } from './inferred-miss.ts';
 import { NO_LAG, type OwnLag, ownLagOf, spentIn } from './own-lag.ts';
 import type { Placement } from './placements.ts';
 import { mostlyIn, usualShareOf } from './slices.ts';
@@ -81,7 +82,11 @@ export function waitTimeOf(
 
   if (sizes && ownPrefill > 0) {
     // Where vLLM does not count cache hits, the time that the prefill took says how much of the prompt was computed.
-    const taken = ownPrefill * (timeline ? (evidence.sibling?.slowdown ?? 1) : 1);
+    const taken = withoutDoubtfulMiss(
+      ownPrefill * (timeline ? (evidence.sibling?.slowdown ?? 1) : 1),
+      record,
+      evidence,
+    );
     const recomputed = ifNot > ifCached ? clamp((taken - ifCached) / (ifNot - ifCached), 0, 1) : 0;
     const cached = sizes[0].cached * (recomputed < MIN_RECOMPUTED_SHARE ? 1 : 1 - recomputed);
     const tokens = sizes[1].tokens + sizes[1].cached;
