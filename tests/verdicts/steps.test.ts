@@ -178,6 +178,32 @@ test.each([20, 22, 24])(
   },
 );
 
+test('a slowdown that begins as the batch grows past any seen before is told from a jump by its prefills', () => {
+  const crowd = many(12, (index) => ({ at: 20 + index * 0.01, tokens: 50, output: 400 }));
+  const calls = [...documents(), ...crowd];
+  const [slowed, jumped] = [
+    { slowdown: (at) => (at > 20 ? 3 : 1) },
+    { addedSeconds: (_, running) => (running > 8 ? 0.04 : 0) },
+  ].map((options) => track(simulate(card, calls, options)));
+  const during = slowed.slow.filter(({ report }) => Math.abs(report.record.startedAt - 30) < 8);
+  expect(during.map((span) => span[CAUSE])).toEqual(many(4, () => 'slow_engine'));
+  expect(slowedDown(jumped)).toEqual([]);
+});
+
+test('a hiccup beside a prompt whose prefix was served is no cache miss, where vLLM counts no cache hits', () => {
+  const reuse = { prefixHere: 7400, prefixAnywhere: 7400, seen: 7400 };
+  const calls = [
+    { at: 0, tokens: 60, output: 1500 },
+    ...documents().slice(0, 6),
+    { name: 'hit', at: 23, tokens: 50, output: 5, reuse },
+  ];
+  const run = simulate(card, calls, { timings: false, addedSeconds: (at) => (at > 23 && at < 23.03 ? 0.035 : 0) });
+  for (const [, { request, record }] of run.timed)
+    if ((request ?? record)?.prompt.reuse)
+      Object.assign(request ?? record, { prompt: { bytes: 7800, reuse } }, record && { inputTokens: 1000 });
+  expect(track(run).spans.get('hit')['tokenwait.prefix_cache.miss_reason']).toBeUndefined();
+});
+
 test('a burst that shares a prefix does not teach that prefill is cheap, where vLLM counts no cache hits', () => {
   const reuse = { prefixHere: 0, prefixAnywhere: 0, seen: 0, pending: { bytes: 7400, follows: 1 } };
   const bursts = many(30, (index) => ({ at: 3 + Math.floor(index / 3), tokens: 100, output: 12 - (index % 3), reuse }));

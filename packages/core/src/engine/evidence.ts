@@ -54,6 +54,11 @@ export interface DecodeStepTime {
   seconds: number;
   /** As a multiple of the engine's own baseline at a similar batch size. 1 where it is as usual. */
   slowdown: number;
+  /**
+   * How many times as long steps became all at once, at a batch size never seen. That is a slowdown only if prefills
+   * slowed by as much. Otherwise it is how this engine's steps grow with the batch.
+   */
+  jump?: number;
   /** In place of `slowdown`, while that has not lasted long enough to count without other evidence. */
   suspectedSlowdown?: number;
 }

@@ -23,6 +23,8 @@ const MIN_PROVING_READINGS = 2;
 const MAX_SUSPECT_READINGS = 64;
 /** A slowdown swells the batch to sizes never seen, where it passes for usual. It is found within this time, if at all. */
 const MAX_UNNOTICED_SECONDS = 30;
+/** A smaller one could not be borne out by prefills, whose cost is known less well than that of a step. */
+const MIN_JUMP_RATIO = 2;
 /** Twice as long as an API server on two cores took to catch up with 256 sequences. */
 const MAX_BACKLOG_SECONDS = 5;
 
@@ -31,6 +33,7 @@ export class SlowdownWatch {
   #ratio = 1;
   #confirmed = false;
   #learned: { seconds: number; batch: Batch; at: number } | undefined;
+  #beforeJump: { seconds: number; at: number } | undefined;
   /** The slow readings since the last usual one, until they are confirmed. */
   #suspects: { reading: DecodeStepTime; ratio: number; proves: boolean }[] = [];
 
@@ -47,6 +50,7 @@ export class SlowdownWatch {
     if (ratio < MIN_SLOWDOWN_RATIO || this.#suspects.length >= MAX_SUSPECT_READINGS) {
       for (const suspect of this.#suspects) suspect.reading.suspectedSlowdown = undefined;
       [this.#ratio, this.#confirmed, this.#suspects] = [1, false, []];
+      reading.jump = this.#jumpOf(reading, decodeOnly);
       if (ratio < MAX_LEARNED_RATIO) this.#learn(seconds, smallest, at, decodeOnly);
       return;
     }
@@ -62,6 +66,13 @@ export class SlowdownWatch {
       Object.assign(suspect.reading, { slowdown: suspect.ratio, suspectedSlowdown: undefined });
     [this.#ratio, this.#confirmed] = [ratio, true];
     this.baseline.forgetSlowerThan(reading.seconds / MIN_SLOWDOWN_RATIO, since - MAX_UNNOTICED_SECONDS);
+  }
+
+  #jumpOf({ seconds, at }: DecodeStepTime, decodeOnly: boolean): number | undefined {
+    const before = this.#beforeJump ?? (decodeOnly ? this.#learned : undefined);
+    const stands = before && seconds >= MIN_JUMP_RATIO * before.seconds && at - before.at < MAX_UNNOTICED_SECONDS;
+    this.#beforeJump = stands ? before : undefined;
+    return stands ? seconds / before.seconds : undefined;
   }
 
   /** An API server that works off a backlog delivers steps faster than the engine makes them, so a gain must last too. */

@@ -124,7 +124,7 @@ export class StepTimer {
   }
 
   addReading(from: number, at: number, seconds: number, measurement: Measurement): void {
-    const reading: DecodeStepTime = { from, at, seconds, slowdown: 1, suspectedSlowdown: undefined };
+    const reading: DecodeStepTime = { from, at, seconds, slowdown: 1, suspectedSlowdown: undefined, jump: undefined };
     const { batch } = measurement;
     if (seconds < (this.usualStepSeconds ?? 0) / MAX_DECODE_STEP_RATIO) this.#correctUnsure(seconds, batch);
     this.#workload.profile().slowdown.judge(reading, measurement);

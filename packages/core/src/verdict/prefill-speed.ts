@@ -9,13 +9,18 @@ import { MIN_MIXED_SLOWDOWN_RATIO } from '../engine/step-mixed.ts';
 import { highest, lowest, sum } from '../numbers.ts';
 import { boundaryNear, type Slice } from './slices.ts';
 
+/** A jump in the steps also holds the growth of the batch, so it can exceed a true slowdown by this much. */
+const MAX_DISAGREEMENT_RATIO = 1.5;
+
 /** `unproven` are the slices in which decoding may have been slow. That counts only if the prefills bear it out. */
 export function setPrefillSlowdown(slices: readonly Slice[], unproven: ReadonlySet<Slice>, evidence: Evidence): void {
   const firstSlow = slices.find((slice) => slice.decodeSlowdown > 1);
   if (!firstSlow) return;
   const { ratio, inPrefill } = prefillSpeedSince(firstSlow, slices, evidence);
+  const jumped = evidence.stepTimes.some(({ jump }) => jump);
   for (const [index, slice] of slices.entries()) {
-    if (unproven.has(slice) && (ratio ?? 1) < MIN_MIXED_SLOWDOWN_RATIO) slice.slowdown = slice.decodeSlowdown = 1;
+    const leastRatio = Math.max(MIN_MIXED_SLOWDOWN_RATIO, jumped ? slice.decodeSlowdown / MAX_DISAGREEMENT_RATIO : 1);
+    if (unproven.has(slice) && (ratio ?? 1) < leastRatio) slice.slowdown = slice.decodeSlowdown = 1;
     if (slice.decodeSlowdown === 1 || ratio === undefined) continue;
     slice.slowPart = ratio >= MIN_SLOWDOWN_RATIO ? 'gpu' : 'host';
     // Where no stream shows the steps and no prefill ran, the excess is decoding.
@@ -29,7 +34,7 @@ export function setPrefillSlowdown(slices: readonly Slice[], unproven: ReadonlyS
 function prefillSpeedSince(
   firstSlow: Slice,
   slices: readonly Slice[],
-  { neighbours, learned: { prefillCost, tokensPerByte }, from, to, lockstepRank }: Evidence,
+  { neighbours, learned: { prefillCost, tokensPerByte }, from, to, lockstepRank, stepTimes }: Evidence,
 ): { ratio?: number; inPrefill: Uint8Array } {
   const slowFrom = Math.max(from, firstSlow.from);
   const ended = neighbours.filter(({ firstTokenAt = Infinity }) => firstTokenAt > slowFrom && firstTokenAt <= to);
@@ -56,5 +61,9 @@ function prefillSpeedSince(
   const usualSeconds = sum([...costs.values()].map((byRank) => Math.max(...byRank.values())));
   // Prefills that cost less than a step are lost in its jitter.
   if (usualSeconds <= firstSlow.decodeStepSeconds / firstSlow.decodeSlowdown) return { inPrefill };
-  return { ratio: sum(slices.map((slice, index) => slice.excess * (inPrefill[index] ?? 0))) / usualSeconds, inPrefill };
+  // A jump came at some step before its first reading, and from there on it must not pass for prefill.
+  const stepSeconds = highest(stepTimes.map(({ jump, seconds }) => jump && seconds)) ?? 0;
+  const secondsIn = ({ excess, decodeStepSeconds }: Slice): number =>
+    Math.max(0, excess - Math.max(0, stepSeconds - decodeStepSeconds));
+  return { ratio: sum(slices.filter((_, index) => inPrefill[index]).map(secondsIn)) / usualSeconds, inPrefill };
 }

@@ -140,7 +140,8 @@ export function mostlyIn(slice: Slice, intervals: readonly Interval[]): boolean 
   return intervals.some((interval) => overlap(interval, slice) > (slice.to - slice.from) / 2);
 }
 
-const slowdownOf = (stepTime?: DecodeStepTime): number => stepTime?.suspectedSlowdown ?? stepTime?.slowdown ?? 1;
+const slowdownOf = (stepTime?: DecodeStepTime): number =>
+  stepTime?.suspectedSlowdown ?? stepTime?.jump ?? stepTime?.slowdown ?? 1;
 
 /** A slowdown that has not lasted yet, or that began or ended at some point between the readings around `time`. */
 function possibleSlowdownAt(stepTimes: readonly DecodeStepTime[], time: number, index: number): number {
