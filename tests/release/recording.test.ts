@@ -2,9 +2,11 @@ import { fileURLToPath } from 'node:url';
 import { expect, test } from 'vitest';
 import { run } from '../kit/command.ts';
 
-// What `tokenwait demo --once --record` of 0.1.0 wrote, gzipped. It is never recorded again: a new format gets a new file.
-// The figures below were read from its attributes, not from `explain`.
-const FILE = fileURLToPath(new URL('recordings/0.1.0.jsonl.gz', import.meta.url));
+// What `tokenwait demo --once --record` of each release wrote, gzipped. None is ever recorded again.
+// The figures below were read from their attributes, not from `explain`.
+const recordingOf = (release: string): string =>
+  fileURLToPath(new URL(`recordings/${release}.jsonl.gz`, import.meta.url));
+const FILE = recordingOf('0.1.0');
 const [VICTIM, BLOCKER] = ['cffeaf977e0a3c95db3498d5369ad527', '0732c3171a6b0b974960fea86bd12471'];
 const near = (seconds: number): unknown => expect.closeTo(seconds, 5);
 
@@ -43,4 +45,16 @@ test('a request of that file keeps its phases, state and verdict', async () => {
 
 test('diff reads it too', async () => {
   expect(await jsonOf('diff', FILE, FILE)).toMatchObject({ regressed: false, change: 0, before: { requests: 74 } });
+});
+
+test('explain reads all of a file that 0.2.0 recorded, with its holder and its new causes', async () => {
+  const file = recordingOf('0.2.0');
+  expect(await jsonOf('explain', file)).toMatchObject({
+    requests: 116,
+    counts: { answered: 116, slow: 28 },
+    ttft: { max: near(1.874419) },
+    holders: [{ tenant: 'batch', requests: 13 }],
+    coverage: { complete: true, skipped: { lines: 0, invalidSpans: 0 } },
+  });
+  expect(await jsonOf('explain', file, '--cause', 'grammar_compile')).toMatchObject({ requests: 1 });
 });
