@@ -1,9 +1,11 @@
 import { on } from 'node:events';
 import { MessageChannel } from 'node:worker_threads';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { serveWorker } from './serve.ts';
 
-test('a worker that is far behind gives its exports and scrapes a turn after each batch', async () => {
+test('a worker that is far behind gives its exports and scrapes a turn after each slow batch', async () => {
+  let ms = 0;
+  const clock = vi.spyOn(performance, 'now').mockImplementation(() => (ms += 25));
   const { port1, port2 } = new MessageChannel();
   serveWorker(port1, {
     upstreams: [],
@@ -19,6 +21,7 @@ test('a worker that is far behind gives its exports and scrapes a turn after eac
     counting = setImmediate(count);
   });
   onTestFinished(() => {
+    clock.mockRestore();
     clearImmediate(counting);
     port2.close();
   });

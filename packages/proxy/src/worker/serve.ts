@@ -30,6 +30,8 @@ export interface WorkerOptions extends Pick<FindingsOptions, 'injectUsage' | 'ot
 const REPORTS_PER_TICK = 32;
 /** Of each engine's waiting requests, and again of its others. More are sampled, so that an answer's cost has a bound. */
 const MAX_PROVISIONAL_ROWS = 500;
+/** An export takes a few turns of the event loop, so this leaves time for several a second. */
+const MAX_TURN_MS = 10;
 /** The first readers of the rows wait for the history, but not for a disk that hangs. */
 const HISTORY_WAIT_MS = 5000;
 /** Between tries of an upstream or an OTLP receiver that does not answer. */
@@ -138,14 +140,15 @@ export function serveWorker(port: MessagePort, options: WorkerOptions): void {
   };
   // Node delivers a thousand messages or more in one turn of the event loop (`MessagePort::OnMessage` in
   // src/node_messaging.cc). A worker that is behind would then neither export nor scrape for many seconds, and take
-  // both for timeouts. So each batch gets a turn of its own.
+  // both for timeouts. So it lets the event loop turn between batches.
   const serve = async (): Promise<void> => {
+    let turnedAtMs = 0;
     for await (const [message] of on(port, 'message') as AsyncIterable<[ToWorker]>) {
       if (message.type === 'question') void answer(message);
       else {
         readBatch(message.batch, (each) => pipeline.read(each));
         post({ type: 'read', bytes: message.batch.byteLength, status: status() });
-        await nextTurn();
+        if (performance.now() - turnedAtMs > MAX_TURN_MS) turnedAtMs = await nextTurn().then(() => performance.now());
       }
     }
   };
