@@ -3,8 +3,6 @@ import { defineConfig } from 'vitest/config';
 
 export default defineConfig({
   test: {
-    // The default leaves one core idle, which on two doubles the time. Most tests wait on sockets anyway.
-    maxWorkers: '100%',
     projects: [
       {
         resolve: {

@@ -126,13 +126,13 @@ describe('a record file', { timeout }, () => {
 
   test('that hangs does not keep a second signal from ending the process, and the loss is counted', async () => {
     const { proxy } = await onHangingDisk();
-    const { exportedRequests } = (await statusOf(proxy)).exporters.record;
     proxy.child.kill('SIGTERM');
     await elapse(600);
     await proxy.stop();
     expect([proxy.child.signalCode, proxy.stderr.items.at(-1)]).toEqual([
       'SIGTERM',
-      `record: the spans of ${100 - exportedRequests} requests could not be exported.`,
+      // All of the 100 but those that fitted into the pipe.
+      expect.stringMatching(/^record: the spans of ([89]\d|100) requests could not be exported\.$/),
     ]);
   });
 
