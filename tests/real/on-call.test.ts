@@ -47,6 +47,7 @@ test('calm traffic raises no alert, and a flood raises one that names its cause 
   );
   const { page, answer, errors } = await openTab(browser, proxy.adminUrl);
   await shows(answer, /Queue saturation.*Tenant batch held 100% of the slots/);
-  await shows(page.getByLabel('Waiting now'), /20 requests are waiting past the target.*Running now8batch/);
+  await shows(page.getByLabel('Waiting now'), /20 requests are waiting past the target/);
+  await shows(page.getByLabel('Waiting now').getByRole('table'), /^runningwaitingbatch80chat020$/);
   expect(errors).toEqual([]);
 });
