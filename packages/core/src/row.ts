@@ -174,4 +174,10 @@ export function rowOf(
   return row;
 }
 
+/** Milliseconds since the epoch. */
+export const endMsOf = (row: RequestRow): number => row.startMs + 1000 * row.duration;
+
+/** Its TTFT, or else how long it is known to have waited. */
+export const waitOf = (row: RequestRow): number | undefined => row.ttft ?? row.ttftLowerBound;
+
 const PHASE_NAMES = PHASES.map((phase) => [phase, `tokenwait.phase.${phase}`] as const);

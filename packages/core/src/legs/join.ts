@@ -1,7 +1,7 @@
 // Makes one row of a request's two legs: the client's TTFT, the seconds of both engines by cause, and one verdict.
 import { CAUSES, type Cause, PART_NAMES, remedyFor } from '../causes/index.ts';
 import { formatSeconds, highest, largest, lowest, sum } from '../numbers.ts';
-import type { RequestRow } from '../row.ts';
+import { type RequestRow, waitOf } from '../row.ts';
 import { confidenceOf } from '../verdict/confidence.ts';
 import { MIN_SHARE } from '../verdict/verdict.ts';
 
@@ -13,7 +13,7 @@ export function joinedRow(prefill: RequestRow, decode: RequestRow): RequestRow {
   const gap = Math.max(0, offset - prefill.duration);
   const later = (seconds: number | undefined): number | undefined =>
     seconds === undefined ? undefined : offset + seconds;
-  const waited = later(decode.ttft ?? decode.ttftLowerBound);
+  const waited = later(waitOf(decode));
   const { decode: decoding, ...waitPhases } = decode.phases;
   const { decode: _, ...prefillPhases } = prefill.phases;
   const row: RequestRow = {

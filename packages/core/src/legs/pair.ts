@@ -1,7 +1,7 @@
 // Under disaggregated prefill, the proxies before two engines each report one leg of a request. This finds the legs that
 // belong together, so that the request counts once.
 import { isOneLeg } from '../record.ts';
-import type { RequestRow } from '../row.ts';
+import { endMsOf, type RequestRow } from '../row.ts';
 import { partitionPoint } from '../series.ts';
 import { groupBy } from '../summary/weighted.ts';
 import { joinedRow } from './join.ts';
@@ -25,7 +25,7 @@ export function joinLegs(rows: RequestRow[], pack = (row: RequestRow): RequestRo
     for (const legs of groupBy([...unpaired], key).values()) {
       const prefills = legs
         .filter((row) => row.leg === 'prefill' && row.outcome === 'ok')
-        .sort((a, b) => endMs(a) - endMs(b));
+        .sort((a, b) => endMsOf(a) - endMsOf(b));
       // A decode leg that names its prefill leg belongs to no other.
       const decodes = legs.filter((row) => row.leg === 'decode' && (key === KEYS[0] || row.prefillId === undefined));
       for (const decode of decodes.sort((a, b) => a.startMs - b.startMs)) {
@@ -51,14 +51,12 @@ export const legsOf = (row: RequestRow): readonly RequestRow[] => row.legs ?? [r
 export const allLegsOf = (rows: readonly RequestRow[]): readonly RequestRow[] =>
   rows.some((row) => row.legs) ? rows.flatMap(legsOf) : rows;
 
-const endMs = (row: RequestRow): number => row.startMs + row.duration * 1000;
-
 /** Removes and returns the prefill leg whose end is nearest to the decode leg's start. They are in order of their ends. */
 function takeNearest(prefills: RequestRow[], { startMs }: RequestRow): RequestRow | undefined {
-  const distance = (row: RequestRow | undefined): number => (row ? Math.abs(endMs(row) - startMs) : Infinity);
-  const next = partitionPoint(prefills, (row) => endMs(row) < startMs);
+  const distance = (row: RequestRow | undefined): number => (row ? Math.abs(endMsOf(row) - startMs) : Infinity);
+  const next = partitionPoint(prefills, (row) => endMsOf(row) < startMs);
   const index = distance(prefills[next - 1]) <= distance(prefills[next]) ? next - 1 : next;
   const nearest = prefills[index];
-  const gapMs = nearest && Math.max(startMs - endMs(nearest), nearest.startMs - startMs);
+  const gapMs = nearest && Math.max(startMs - endMsOf(nearest), nearest.startMs - startMs);
   return gapMs !== undefined && gapMs < MAX_GAP_MS ? prefills.splice(index, 1)[0] : undefined;
 }

@@ -1,6 +1,6 @@
 import { remedyFor } from '../causes/index.ts';
 import { merged } from '../merged.ts';
-import type { RequestRow } from '../row.ts';
+import { type RequestRow, waitOf } from '../row.ts';
 import { type TargetRule, type TargetRules, targetFor } from '../targets.ts';
 import { decodedSlowly } from './goodput.ts';
 import { leadingCause } from './summarize.ts';
@@ -33,7 +33,7 @@ function targetOf({ model, tenant, inputTokens }: RequestRow, rules: readonly Ta
 }
 
 function ttftChanges(row: RequestRow, seconds: number | undefined): Changes {
-  const waited = row.ttft ?? row.ttftLowerBound;
+  const waited = waitOf(row);
   if (seconds === undefined || waited === undefined || waited > seconds === row.slow) return undefined;
   if (waited <= seconds) return { slow: false, ...NO_FINDINGS, cause: 'none' };
   const cause = leadingCause({ causes: row.wait });

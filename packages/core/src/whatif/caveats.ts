@@ -2,7 +2,7 @@
 import { valueIn } from '../engine/saved-model.ts';
 import { parseFingerprints } from '../fingerprints.ts';
 import { formatCount, formatSeconds, median } from '../numbers.ts';
-import type { RequestRow } from '../row.ts';
+import { endMsOf, type RequestRow } from '../row.ts';
 import type { Simulated } from '../simulator/simulate.ts';
 import { percent, plural } from '../summary/format.ts';
 import { groupBy, weightOf } from '../summary/weighted.ts';
@@ -88,11 +88,10 @@ export function caveatsOf(rows: readonly RequestRow[], { calls, targets }: Model
 /** Whether vLLM's gauge of running requests is clearly over the number of ours that were open, for many of them. */
 function seesOtherTraffic(rows: readonly RequestRow[]): boolean {
   const excess = [...groupBy(rows, engineOf).values()].flatMap((own) => {
-    const endOf = (row: RequestRow): number => row.startMs + 1000 * row.duration;
     const probes = own.filter((row, index) => row.running && index % Math.ceil(own.length / MIN_REQUESTS) === 0);
     return probes.map((row) => {
-      const near = own.filter((other) => other.startMs <= endOf(row) && endOf(other) >= row.startMs);
-      const openAt = (ms: number): number => near.filter((other) => other.startMs <= ms && ms <= endOf(other)).length;
+      const near = own.filter((other) => other.startMs <= endMsOf(row) && endMsOf(other) >= row.startMs);
+      const openAt = (ms: number): number => near.filter((other) => other.startMs <= ms && ms <= endMsOf(other)).length;
       const arrivals = near.filter((other) => other.startMs >= row.startMs).slice(0, 10 * MIN_REQUESTS);
       return (row.running as number) - Math.max(...arrivals.map((other) => openAt(other.startMs)));
     });

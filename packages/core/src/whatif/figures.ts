@@ -1,6 +1,6 @@
 // The figures by which a simulation is compared with the recording, and with another simulation.
 import { clamp, highest, lowest, median } from '../numbers.ts';
-import type { RequestRow } from '../row.ts';
+import { type RequestRow, waitOf } from '../row.ts';
 import type { Simulated } from '../simulator/simulate.ts';
 import { decodedSlowly } from '../summary/goodput.ts';
 import { type Summary, ttftOf } from '../summary/summarize.ts';
@@ -8,7 +8,7 @@ import { waitsOf } from '../summary/waits.ts';
 import { ascending, meanOf, type Percentiles, percentilesOf, percentilesOfNumbers } from '../summary/weighted.ts';
 import { type TargetRules, targetFor } from '../targets.ts';
 import { DEFAULTS } from '../tracker.ts';
-import { type RecordedCall, waitOf } from './traffic.ts';
+import type { RecordedCall } from './traffic.ts';
 
 export interface Figures {
   ttft: Summary['ttft'];

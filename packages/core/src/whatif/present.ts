@@ -1,7 +1,7 @@
 // Builds a simulation of the deployment as it is, from its recorded requests, and checks it against them.
 import { parseEngineModel, valueIn } from '../engine/saved-model.ts';
 import { highest } from '../numbers.ts';
-import type { RequestRow } from '../row.ts';
+import { type RequestRow, waitOf } from '../row.ts';
 import { ROUTINGS, Router, type Routing } from '../simulator/routing.ts';
 import type { Limits } from '../simulator/scheduler.ts';
 import type { Simulated } from '../simulator/simulate.ts';
@@ -14,7 +14,7 @@ import type { Costs } from './replay-errors.ts';
 import { figuresOf, runsOf } from './runs.ts';
 import { rowsToSimulate } from './select-rows.ts';
 import { LIMIT_NAMES, LIMIT_OF, MAX_REPLICAS, refusalOf, SettingError, type Settings } from './settings.ts';
-import { callsOf, engineOf, type RecordedCall, waitOf } from './traffic.ts';
+import { callsOf, engineOf, type RecordedCall } from './traffic.ts';
 
 export interface PresentOptions {
   /** What cannot be learned. It overrides what can. */

@@ -1,10 +1,11 @@
 // Replays a part of the recording under a candidate engine, and says how far each request's times are from its own.
 import { clamp, sum } from '../numbers.ts';
+import { waitOf } from '../row.ts';
 import type { Limits } from '../simulator/scheduler.ts';
 import { type Call, type Deployment, type Simulated, simulate } from '../simulator/simulate.ts';
 import type { CostModel } from '../simulator/step-cost.ts';
 import { groupBy } from '../summary/weighted.ts';
-import { aroundSlowest, type RecordedCall, waitOf, workOf } from './traffic.ts';
+import { aroundSlowest, type RecordedCall, workOf } from './traffic.ts';
 
 /** The cost of a step, and what a request takes outside the engine. */
 export interface Costs extends Required<CostModel> {

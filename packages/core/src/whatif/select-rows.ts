@@ -1,10 +1,10 @@
 // Which of the recorded requests are simulated: those that reached an engine, of the deployment as it is now, and no more
 // than can be simulated in a minute or two.
 import { formatCount, highest, sum } from '../numbers.ts';
-import type { RequestRow } from '../row.ts';
+import { endMsOf, type RequestRow, waitOf } from '../row.ts';
 import { formatTime, plural } from '../summary/format.ts';
 import { groupBy, inTimeOrder, totalWeight, weightOf } from '../summary/weighted.ts';
-import { aroundSlowest, hasSize, waitOf, workOf } from './traffic.ts';
+import { aroundSlowest, hasSize, workOf } from './traffic.ts';
 
 /**
  * A replica was not there at the start of the recording, or at its end, if the others then took this many times more
@@ -94,7 +94,7 @@ function withRanks(rows: readonly RequestRow[]): RequestRow[] {
     const ranks = openByReplica.get(row.replica);
     if (!ranks) return row;
     const stillOpen = (rank: number): number => {
-      const open = (ranks.get(rank) ?? []).filter(({ startMs, duration }) => startMs + 1000 * duration > row.startMs);
+      const open = (ranks.get(rank) ?? []).filter((other) => endMsOf(other) > row.startMs);
       ranks.set(rank, open);
       return open.length;
     };

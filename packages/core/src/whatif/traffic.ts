@@ -1,7 +1,7 @@
 // Turns recorded requests into the simulator's calls.
 import { clamp, highest, median } from '../numbers.ts';
 import { xorshift } from '../random.ts';
-import type { RequestRow } from '../row.ts';
+import { type RequestRow, waitOf } from '../row.ts';
 import type { Call } from '../simulator/simulate.ts';
 import { engineNameOf } from '../summary/groups.ts';
 import { groupBy, weightOf } from '../summary/weighted.ts';
@@ -23,7 +23,6 @@ const CHANCE_SHIFT_SECONDS = 0.5;
 const MIN_FOLLOWING_REQUESTS = 10;
 
 export const hasSize = (row: RequestRow): boolean => Boolean(row.inputTokens && row.outputTokens);
-export const waitOf = (row: RequestRow): number | undefined => row.ttft ?? row.ttftLowerBound;
 /** What it takes to simulate a request, in output tokens. Its arrival takes about as long as 50 of them. */
 export const workOf = ({ inputTokens = 0, outputTokens = 0 }: RequestRow): number =>
   50 + outputTokens + inputTokens / 256;

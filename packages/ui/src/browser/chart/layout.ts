@@ -1,5 +1,5 @@
-import type { RequestRow, TimeRange } from '@tokenwait/core';
-import { isOffScale, waitOf } from '../model/rows.ts';
+import { type RequestRow, type TimeRange, waitOf } from '@tokenwait/core';
+import { isOffScale } from '../model/rows.ts';
 import { clamp, heightOf, shareOf, type WaitRange } from '../model/scales.ts';
 
 /** In CSS pixels, from the top of the chart. */

@@ -1,6 +1,5 @@
-import type { RequestRow, TimeRange } from '@tokenwait/core';
+import { endMsOf, type RequestRow, type TimeRange } from '@tokenwait/core';
 import { percent, short } from './format.ts';
-import { endOf } from './rows.ts';
 import { clamp, shareOf } from './scales.ts';
 
 /** Equal cells across the window. NaN is unknown, and is drawn as a gap. */
@@ -25,7 +24,7 @@ const GAUGE_CELLS = 240;
 const NO_METRICS = "no readings from vLLM's /metrics";
 
 export function lanesOf(rows: readonly RequestRow[], window: TimeRange): Lane[] {
-  const open = rows.filter((row) => row.startMs <= window.to && endOf(row) >= window.from);
+  const open = rows.filter((row) => row.startMs <= window.to && endMsOf(row) >= window.from);
   const replicas = new Map<string | undefined, RequestRow[]>();
   for (const row of open) replicas.get(row.replica)?.push(row) ?? replicas.set(row.replica, [row]);
   const gauge = (read: Read): Cells => worst([...replicas.values()].map((each) => gaugeOf(each, window, read)));
@@ -76,7 +75,7 @@ function gaugeOf(rows: readonly RequestRow[], window: TimeRange, read: Read): Ce
     const value = read(row);
     if (value === undefined) continue;
     const from = shareOf(window, row.startMs) * GAUGE_CELLS;
-    const to = shareOf(window, endOf(row)) * GAUGE_CELLS;
+    const to = shareOf(window, endMsOf(row)) * GAUGE_CELLS;
     const isBrief = Math.ceil(from) >= Math.floor(to);
     for (let cell = Math.max(0, Math.floor(from)); cell <= Math.min(to, GAUGE_CELLS - 1); cell++) {
       // Negated comparisons, so that any value beats NaN.
@@ -99,7 +98,7 @@ function worst(all: Cells[]): Cells {
 }
 
 const arrival = (row: RequestRow): TimeRange => ({ from: row.startMs, to: row.startMs });
-const decoding = (row: RequestRow): TimeRange => ({ from: row.startMs + (row.ttft ?? 0) * 1000, to: endOf(row) });
+const decoding = (row: RequestRow): TimeRange => ({ from: row.startMs + (row.ttft ?? 0) * 1000, to: endMsOf(row) });
 
 /** Each row's amount, times its weight, is spread evenly over the cells that `during` covers. */
 function totalOf(rows: readonly RequestRow[], window: TimeRange, size: number, read: Read, during = arrival): Cells {

@@ -1,12 +1,10 @@
-import { hasFailed, keyOf, legsOf, type RequestRow, type TimeRange } from '@tokenwait/core';
+import { endMsOf, hasFailed, keyOf, legsOf, type RequestRow, type TimeRange, waitOf } from '@tokenwait/core';
 
 export type Id = Pick<RequestRow, 'traceId' | 'spanId'>;
 
-export const waitOf = (row: RequestRow): number | undefined => row.ttft ?? row.ttftLowerBound;
 /** A quick failure has no place on the scale of TTFT, where it would pass for a quick answer. */
 export const isOffScale = (row: RequestRow): boolean => hasFailed(row) && !row.slow;
 export const isDrawn = (row: RequestRow): boolean => waitOf(row) !== undefined || hasFailed(row);
-export const endOf = (row: RequestRow): number => row.startMs + row.duration * 1000;
 export const byStart = (a: RequestRow, b: RequestRow): number => a.startMs - b.startMs;
 export const isIn = ({ from, to }: TimeRange, row: RequestRow): boolean => row.startMs >= from && row.startMs < to;
 export const isSame = (a: Id, b: Id | undefined): boolean => a.spanId === b?.spanId && a.traceId === b.traceId;
@@ -49,7 +47,7 @@ export function neighboursOf(
     (row) =>
       legsOf(row).some(({ replica }) => replicas.includes(replica)) &&
       !isSame(row, picked) &&
-      ((row.startMs <= during.to && endOf(row) >= during.from) || isSame(row, picked.decode?.blocker)),
+      ((row.startMs <= during.to && endMsOf(row) >= during.from) || isSame(row, picked.decode?.blocker)),
   );
   return { during, others };
 }

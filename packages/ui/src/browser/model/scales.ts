@@ -1,5 +1,5 @@
-import type { RequestRow, TimeRange } from '@tokenwait/core';
-import { isOffScale, waitOf } from './rows.ts';
+import { type RequestRow, type TimeRange, waitOf } from '@tokenwait/core';
+import { isOffScale } from './rows.ts';
 
 const SECOND_MS = 1000;
 const MINUTE_MS = 60 * SECOND_MS;

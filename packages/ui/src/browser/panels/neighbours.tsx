@@ -1,10 +1,10 @@
-import { formatSeconds, keyOf, legsOf, placedPhases, type RequestRow } from '@tokenwait/core';
+import { endMsOf, formatSeconds, keyOf, legsOf, placedPhases, type RequestRow } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import { Mark } from '../mark.tsx';
 import { kindOf } from '../model/causes.ts';
 import { count, joined, plural, promptText, ttftText } from '../model/format.ts';
-import { byStart, endOf, isSame, neighboursOf, top } from '../model/rows.ts';
+import { byStart, isSame, neighboursOf, top } from '../model/rows.ts';
 import { shareOf } from '../model/scales.ts';
 import { across } from './bars.tsx';
 
@@ -73,7 +73,7 @@ export function Neighbours({ picked, all, onPick }: Props): JSX.Element {
               <span>{role && <span class="badge">{role}</span>}</span>
               <span class="track">
                 <i class="during" style={place(during.from, during.to)} />
-                {phases.length === 0 && <i class="phase" style={place(row.startMs, endOf(row))} />}
+                {phases.length === 0 && <i class="phase" style={place(row.startMs, endMsOf(row))} />}
                 {phases.map(({ name, leg, from, seconds, estimated }) => (
                   <i
                     key={`${leg} ${name}`}

@@ -1,10 +1,10 @@
-import { keyOf, legsOf, type RequestRow, valuesOf } from '@tokenwait/core';
+import { keyOf, legsOf, type RequestRow, valuesOf, waitOf } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import { Mark } from '../mark.tsx';
 import { kindOf, labelOf, labelOfPart } from '../model/causes.ts';
 import { clock, joined, promptText, ttftText } from '../model/format.ts';
-import { isSame, top, waitOf } from '../model/rows.ts';
+import { isSame, top } from '../model/rows.ts';
 
 interface Props {
   rows: readonly RequestRow[];

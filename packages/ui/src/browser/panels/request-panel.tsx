@@ -1,4 +1,4 @@
-import { engineNameOf, formatSeconds, holderWords, placeWords, type RequestRow } from '@tokenwait/core';
+import { engineNameOf, formatSeconds, holderWords, isOneLeg, placeWords, type RequestRow } from '@tokenwait/core';
 import type { JSX } from 'preact';
 import { Mark } from '../mark.tsx';
 import { kindOf, labelOf } from '../model/causes.ts';
@@ -37,7 +37,7 @@ export function RequestPanel(props: Props): JSX.Element {
           , so this wait is a lower bound.
         </p>
       )}
-      {(row.leg === 'prefill' || row.leg === 'decode') && (
+      {isOneLeg(row) && (
         <p class="callout">
           This is only its {row.leg} leg. For the client's wait, run <code>tokenwait explain --serve</code> on both
           engines' proxies.
