@@ -6,6 +6,7 @@ import {
   formatCount,
   formatTime,
   type LimitResult,
+  orDash,
   percentileWords,
   precisePercent,
   targetRulesOf,
@@ -88,13 +89,7 @@ function diffLines(diff: Diff): Line[] {
   const sides = (['before', 'after'] as const).map((name) => {
     const { requests, counts, ttft, goodput } = diff[name];
     const percentiles = (['p50', 'p90', 'p99'] as const).map((each) => percentileWords(ttft, each));
-    return [
-      name,
-      formatCount(requests),
-      formatCount(counts.slow),
-      ...percentiles,
-      goodput === undefined ? '-' : precisePercent(goodput),
-    ];
+    return [name, formatCount(requests), formatCount(counts.slow), ...percentiles, orDash(goodput, precisePercent)];
   });
   return [
     { text: diff.headline, style: diff.regressions.length > 0 ? 'red' : 'bold' },

@@ -39,6 +39,7 @@ export {
   formatItl,
   formatTime,
   MIN_SHOWN_SECONDS,
+  orDash,
   percent as formatPercent,
   plural,
   precisePercent,

@@ -1,8 +1,8 @@
 import type { Coverage } from '@tokenwait/analysis';
-import { blockerWords, type Example, formatSeconds, harmWords, plural, type TopBlocker } from '@tokenwait/core';
+import { blockerWords, type Example, formatSeconds, harmWords, orDash, plural, type TopBlocker } from '@tokenwait/core';
 import { bold, type Line, table } from './output.ts';
 
-export const seconds = (value: number | undefined): string => (value === undefined ? '-' : formatSeconds(value));
+export const seconds = (value: number | undefined): string => orDash(value, formatSeconds);
 export const requests = (count: number): string => plural(count, 'request');
 
 export function section(title: string, lines: Line[]): Line[] {

@@ -14,6 +14,10 @@ export const formatItl = (seconds: number): string =>
 export const plural = (value: number, noun: string, nouns = `${noun}s`): string =>
   `${formatCount(value)} ${Math.round(value) === 1 ? noun : nouns}`;
 
+/** For a cell whose value may be unknown. */
+export const orDash = (value: number | undefined, format: (value: number) => string): string =>
+  value === undefined ? '-' : format(value);
+
 /** In UTC, to the second. */
 export const formatTime = (epochMs: number): string => new Date(epochMs).toISOString().replace(/\.\d+Z$/, 'Z');
 

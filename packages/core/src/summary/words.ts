@@ -1,7 +1,7 @@
 // The sentences and cells of a summary. The terminal and the page only lay them out, so that they say the same.
 import { formatCount, formatSeconds, sum } from '../numbers.ts';
 import type { TopBlocker } from './blockers.ts';
-import { percent, plural, precisePercent } from './format.ts';
+import { orDash, percent, plural, precisePercent } from './format.ts';
 import type { Group } from './groups.ts';
 import { holderWords, type TopHolder } from './holders.ts';
 import type { Outage } from './outages.ts';
@@ -21,11 +21,8 @@ const UNANSWERED = {
 };
 const MISSES = { slow_ttft: 'missed the TTFT target', slow_decode: 'decoded too slowly', failed: 'failed' };
 
-const shown = (value: number | undefined, format: (value: number) => string): string =>
-  value === undefined ? '-' : format(value);
-
 export function percentileWords(ttft: Summary['ttft'], name: Summary['ttft']['atLeast'][number]): string {
-  return percentileSign(ttft, name) + shown(ttft[name], formatSeconds);
+  return percentileSign(ttft, name) + orDash(ttft[name], formatSeconds);
 }
 
 /** How many were slow, and how those without a measured TTFT were counted. */
@@ -88,9 +85,9 @@ export const GROUP_COLUMNS = {
   failed: ({ targetResults }: Group) => formatCount(targetResults.failed),
   'P50 TTFT': ({ ttft }: Group) => percentileWords(ttft, 'p50'),
   'P99 TTFT': ({ ttft }: Group) => percentileWords(ttft, 'p99'),
-  ITL: ({ itl }: Group) => shown(itl.p50, formatSeconds),
-  cached: ({ cacheHitRatio }: Group) => shown(cacheHitRatio, percent),
-  goodput: ({ goodput }: Group) => shown(goodput, precisePercent),
+  ITL: ({ itl }: Group) => orDash(itl.p50, formatSeconds),
+  cached: ({ cacheHitRatio }: Group) => orDash(cacheHitRatio, percent),
+  goodput: ({ goodput }: Group) => orDash(goodput, precisePercent),
 };
 
 /** A tenant that floods the engine gets its slots first, so its own figures are often the best in the table. */

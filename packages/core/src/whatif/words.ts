@@ -1,6 +1,6 @@
 // The sentences in which the terminal and the page give an option.
 import { formatSeconds } from '../numbers.ts';
-import { formatItl, percent, plural } from '../summary/format.ts';
+import { formatItl, orDash, percent, plural } from '../summary/format.ts';
 import { percentileWords } from '../summary/words.ts';
 import { type Figures, MAX_HEADROOM, MAX_SLOW_SHARE } from './figures.ts';
 import type { GroupChange } from './predict.ts';
@@ -13,15 +13,13 @@ const MIN_PAYING_FACTOR = 1.1;
 /** vLLM's default --max-num-seqs on large GPUs. See `get_batch_defaults` in vllm/engine/arg_utils.py. */
 const MOST_DEFAULT_SLOTS = 1024;
 
-const itlWords = (seconds: number | undefined): string => (seconds === undefined ? '-' : formatItl(seconds));
-
 /** The figures by which a prediction is held against the measurement. */
 export const FIGURE_WORDS = {
   'P50 TTFT': ({ ttft }: Figures) => percentileWords(ttft, 'p50'),
   'P90 TTFT': ({ ttft }: Figures) => percentileWords(ttft, 'p90'),
   'P99 TTFT': ({ ttft }: Figures) => percentileWords(ttft, 'p99'),
-  'P50 ITL': ({ itl }: Figures) => itlWords(itl.p50),
-  'P99 ITL': ({ itl }: Figures) => itlWords(itl.p99),
+  'P50 ITL': ({ itl }: Figures) => orDash(itl.p50, formatItl),
+  'P99 ITL': ({ itl }: Figures) => orDash(itl.p99, formatItl),
   'Over the TTFT target': ({ slow }: Figures) => percent(slow),
   'Within both targets': ({ goodput }: Figures) => percent(goodput),
 };
