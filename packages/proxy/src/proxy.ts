@@ -1,5 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { Guard, now, Wire } from '@tokenwait/wire';
+import { isExposed } from './admin/access.ts';
 import { adminServer } from './admin/admin-server.ts';
 import type { Status } from './link/protocol.ts';
 import { WorkerLink } from './link/worker-link.ts';
@@ -145,7 +146,7 @@ export async function startProxy(given: ProxyOptions): Promise<RunningProxy> {
       const consequence = 'Traffic flows, but there are no probes, metrics or page until that port can be had.';
       log(`WARNING: ${adminFailure.message} ${consequence}`, 'warn');
     }
-    if (options.adminToken === undefined && !/^http:\/\/(127\.|\[::1\])/.test(adminUrl))
+    if (isExposed(adminUrl, options.adminToken))
       log('The admin port is open beyond loopback, with no --admin-token. It shows model and tenant names.', 'warn');
     return { url, adminUrl, status, close };
   } catch (error) {

@@ -23,6 +23,11 @@ export type Gate = (
   authorization: string | undefined,
 ) => { status: number; message: string } | undefined;
 
+/** Whether other machines can read what is served at `url`, with no token. */
+export function isExposed(url: string, token: string | undefined): boolean {
+  return token === undefined && !/^http:\/\/(127\.|\[::1\])/.test(url);
+}
+
 export function gateOf({ names, token, log }: Access): Gate {
   const expected = token === undefined ? undefined : digestOf(Buffer.from(token));
   return (host, authorization) => {

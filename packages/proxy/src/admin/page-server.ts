@@ -1,7 +1,7 @@
 import Fastify from 'fastify';
 import { RepeatCounter } from '../log.ts';
 import { listen } from '../ports.ts';
-import { type Access, gateOf, guard } from './access.ts';
+import { type Access, gateOf, guard, isExposed } from './access.ts';
 import { sendPage } from './page-routes.ts';
 
 export interface PageServerOptions extends Access {
@@ -19,7 +19,7 @@ export async function servePage(options: PageServerOptions): Promise<{ url: stri
   guard(app, gateOf({ names: [host, ...options.names].map((name) => name.toLowerCase()), token, log }));
   app.get('/', async (_request, reply) => sendPage(reply, await html()));
   const url = await listen(app, { host, port, flags: '--admin-host or --serve' });
-  if (token === undefined && !/^http:\/\/(127\.|\[::1\])/.test(url))
+  if (isExposed(url, token))
     log('The page is open beyond loopback, with no --admin-token. It shows model and tenant names.');
   return { url, close: () => app.close() };
 }
