@@ -1,7 +1,9 @@
 import { execFileSync } from 'node:child_process';
-import { mkdirSync, readFileSync } from 'node:fs';
+import { constants, createReadStream, mkdirSync, openSync, readFileSync } from 'node:fs';
 import net from 'node:net';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { rowsInLine } from '@tokenwait/analysis';
 import { describe, expect, test } from 'vitest';
 import { call, get, STREAM } from '../kit/client.ts';
 import { finished, run, runProxy } from '../kit/command.ts';
@@ -112,7 +114,7 @@ describe('a record file', { timeout }, () => {
     expect(await failuresOf(proxy.url, 100)).toEqual([]);
     // A pipe holds 64 KiB, which is a few requests.
     await until('the queue', async () => (await statusOf(proxy)).exporters.record.queuedSpans > 500);
-    return { vllm, proxy };
+    return { vllm, proxy, file };
   }
 
   test("that hangs, and holds the only thread for looking up the upstream's name, fails no request", async () => {
@@ -125,14 +127,16 @@ describe('a record file', { timeout }, () => {
   });
 
   test('that hangs does not keep a second signal from ending the process, and the loss is counted', async () => {
-    const { proxy } = await onHangingDisk();
+    const { proxy, file } = await onHangingDisk();
+    // A pipe keeps what it took for as long as anyone has it open.
+    const pipe = createReadStream(file, { fd: openSync(file, constants.O_RDONLY | constants.O_NONBLOCK) });
     proxy.child.kill('SIGTERM');
     await elapse(600);
     await proxy.stop();
+    const written = (await text(pipe)).split('\n').slice(0, -1).flatMap(rowsInLine).length;
     expect([proxy.child.signalCode, proxy.stderr.items.at(-1)]).toEqual([
       'SIGTERM',
-      // All of the 100 but those that fitted into the pipe.
-      expect.stringMatching(/^record: the spans of ([89]\d|100) requests could not be exported\.$/),
+      `record: the spans of ${100 - written} requests could not be exported.`,
     ]);
   });
 
