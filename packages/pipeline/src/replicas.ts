@@ -1,6 +1,7 @@
 import type { TrackerEvent } from '@tokenwait/core';
 import {
   KnownServer,
+  NOTHING_LISTENS,
   parseGpuSelector,
   type SourceStatus,
   transportOf,
@@ -65,7 +66,7 @@ export class Replicas {
         hasOpenRequests: () => replica.openRequests > 0,
         onStatus: (status) => {
           if (!status.ok) replica.ranks = 0;
-          if (status.message.includes('nothing listens there')) replica.server.wentAway();
+          if (status.message.includes(NOTHING_LISTENS)) replica.server.wentAway();
           else void replica.server.askIfDue();
           const { otherEngine } = replica;
           const message = `this is ${otherEngine}, and only vLLM's /metrics is read.`;

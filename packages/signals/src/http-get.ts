@@ -1,6 +1,6 @@
 import http from 'node:http';
 import https from 'node:https';
-import { errorCode, SourceError } from './status.ts';
+import { errorCode, NOTHING_LISTENS, SourceError } from './status.ts';
 
 /** How a server is reached, beyond what its URL says. Node's `http`, `tls` and undici all take these names. */
 export interface Transport {
@@ -81,7 +81,7 @@ export async function httpGet(url: URL, options: HttpGetOptions): Promise<HttpRe
 }
 
 function adviceOn(code: string): string {
-  if (code === 'ECONNREFUSED' || code === 'ENOENT') return '; nothing listens there';
+  if (code === 'ECONNREFUSED' || code === 'ENOENT') return `; ${NOTHING_LISTENS}`;
   if (code.includes('_ALERT_')) return '; it refused our TLS handshake, and may want a client certificate';
   return /CERT|SIGNATURE/.test(code) ? '; its TLS certificate could not be verified' : '';
 }

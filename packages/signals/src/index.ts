@@ -7,6 +7,6 @@ export { KnownServer, type ServerIdentity } from './known-server.ts';
 export { readNvidiaSmi } from './nvidia-smi-csv.ts';
 export type { Watch } from './poll.ts';
 export { readSchedulerPage } from './scheduler-page.ts';
-export { errorCode, SourceError, type SourceStatus } from './status.ts';
+export { errorCode, NOTHING_LISTENS, SourceError, type SourceStatus } from './status.ts';
 export { watchGpu } from './watch-gpu.ts';
 export { watchScheduler } from './watch-scheduler.ts';

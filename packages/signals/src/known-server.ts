@@ -1,4 +1,5 @@
 import { httpGet, type Transport } from './http-get.ts';
+import { NOTHING_LISTENS } from './status.ts';
 
 /** What a server says that it is. */
 export interface ServerIdentity {
@@ -25,7 +26,7 @@ const V1_SERIES = /^vllm[:_]num_requests_running\{(.{0,512},)?engine="/m;
 const EARLY_VLLM = /^0\.[2-6]\./;
 const LIMITS = { subject: 'The upstream', timeoutMs: 5000, maxMebibytes: 1 };
 /** Nothing is listening yet, as where a sidecar starts before its vLLM. Asking again costs the server nothing. */
-const NOT_LISTENING = /\((ECONNREFUSED|ENOENT|ENOTFOUND)\)/;
+const NOT_LISTENING = new RegExp(`${NOTHING_LISTENS}|ENOTFOUND`);
 /** A server on the same machine or network answers in a few milliseconds. */
 const MAX_WAIT_MS = 250;
 /** Another server can take the address without our seeing a connection fail. */

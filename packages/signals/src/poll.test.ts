@@ -1,4 +1,8 @@
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { afterEach, expect, test, vi } from 'vitest';
+import { freePort } from '../../../tests/kit/ports.ts';
+import { httpGet } from './http-get.ts';
 import { pauseMs, poll } from './poll.ts';
 
 afterEach(() => void vi.useRealTimers());
@@ -31,4 +35,19 @@ test('attempts never overlap, and none follows stop()', async () => {
   await vi.advanceTimersByTimeAsync(60_000);
   expect(attempt).toHaveBeenCalledTimes(1);
   expect(listener).not.toHaveBeenCalled();
+});
+
+test.each([
+  ['port', undefined],
+  ['Unix socket', join(tmpdir(), 'tokenwait-no-such.sock')],
+])('a server whose %s is closed is tried at the usual interval, so that its restart is seen', async (_, socketPath) => {
+  const url = new URL(`http://127.0.0.1:${await freePort()}/metrics`);
+  const options = { subject: 'vLLM', timeoutMs: 5000, maxMebibytes: 1, socketPath };
+  const failure = await httpGet(url, options).catch((error) => error);
+  vi.useFakeTimers();
+  const attempt = vi.fn().mockRejectedValue(failure);
+  const watch = poll({ intervalMs: 250, attempt, onSample: vi.fn(), onStatus: vi.fn() });
+  await vi.advanceTimersByTimeAsync(10_000);
+  watch.stop();
+  expect(attempt).toHaveBeenCalledTimes(41);
 });

@@ -1,4 +1,4 @@
-import { errorCode, SourceError, type SourceStatus } from './status.ts';
+import { errorCode, NOTHING_LISTENS, SourceError, type SourceStatus } from './status.ts';
 
 export interface Watch {
   /** Cancels what is in flight. No callback runs afterwards. */
@@ -80,7 +80,7 @@ export function poll<Sample>({ intervalMs, attempt, onSample, onStatus, onTimeou
     void notify(onStatus, status);
     if (stopped) return;
     // A refused connection costs the server nothing, and its restart should be seen before its first requests end.
-    failures = status.ok || status.message.includes('ECONNREFUSED') ? 0 : failures + 1;
+    failures = status.ok || status.message.includes(NOTHING_LISTENS) ? 0 : failures + 1;
     const usualMs = pauseMs({ intervalMs, tookMs, previousTookMs, failures });
     const idleMs = Math.min(IDLE_INTERVALS * intervalMs, MAX_BACKOFF_MS);
     resting = status.ok && idleMs > usualMs && isIdle?.() === true;

@@ -12,3 +12,6 @@ export function errorCode(error: unknown): string {
   const code = (error as { code?: unknown } | undefined)?.code;
   return typeof code === 'string' && /^[A-Z][A-Z0-9_]{0,63}$/.test(code) ? code : 'unknown error';
 }
+
+/** Ends the message of a failure where the port or the Unix socket is closed, as while a server restarts. */
+export const NOTHING_LISTENS = 'nothing listens there';
