@@ -1,4 +1,4 @@
-import { describeRequest, type RequestRow, rowOf, Tracker, type TrackerSettings } from '@tokenwait/core';
+import { describeRequest, type RequestRow, rowOf, Tracker, type TrackerSettings, waitOf } from '@tokenwait/core';
 import { type ReplayedRequest, replayOf } from './events.ts';
 import type { BenchmarkRun } from './run.ts';
 
@@ -36,7 +36,7 @@ export function rowsOfRun(run: BenchmarkRun, settings: TrackerSettings): Request
 }
 
 function withdrawWaitVerdict(row: RequestRow): void {
-  const waited = row.ttft ?? row.ttftLowerBound;
+  const waited = waitOf(row);
   if (waited === undefined) return;
   Object.assign(row, { wait: { unexplained: waited }, phases: { decode: row.phases.decode }, phaseSource: undefined });
   if (row.slow)

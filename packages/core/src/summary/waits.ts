@@ -1,7 +1,7 @@
 import { type Cause, PARTS } from '../causes/index.ts';
 import { sum } from '../numbers.ts';
 import { PHASES, type PhaseName } from '../phases.ts';
-import type { RequestRow } from '../row.ts';
+import { type RequestRow, waitOf } from '../row.ts';
 import { type Measure, percentilesOf, type Sample, type Samples, samplesOf, totalWeight } from './weighted.ts';
 
 export type Part = Cause | 'baseline';
@@ -45,7 +45,7 @@ export const waitsOf = (rows: readonly RequestRow[]): Sample[] => samplesOf(rows
 export function waitAmong(rows: readonly RequestRow[]): Measure {
   const anyFailed = rows.some((row) => fateOf(row) === 'failed');
   const waited = (row: RequestRow): number | undefined =>
-    fateOf(row) === 'rejected' || fateOf(row) === 'failed' ? undefined : (row.ttft ?? row.ttftLowerBound);
+    fateOf(row) === 'rejected' || fateOf(row) === 'failed' ? undefined : waitOf(row);
   const p99 = (anyFailed && percentilesOf(rows, waited).p99) || Number.POSITIVE_INFINITY;
   return (row) => (fateOf(row) === 'failed' && (row.ttftLowerBound ?? 0) > p99 ? row.ttftLowerBound : waited(row));
 }
