@@ -44,6 +44,16 @@ test('a request that waited for KV blocks blames no prefill, since it might have
   for (const { span } of behindPrefills) expect(span['tokenwait.blocker.trace_id']).toBeUndefined();
 });
 
+test('under --stream-interval, neither a slowdown nor its first seconds are charged to blockers', () => {
+  const slow = slowFor('throttled_interval', 'slow_engine');
+  for (const { truth, span } of slow) {
+    const blocker = span['tokenwait.blocker.trace_id'];
+    if (blocker) expect(truth.blockers[blocker]).toBeGreaterThan(0.05 * truth.ttft);
+  }
+  for (const { truth, span } of slow.slice(-10))
+    expect(span['tokenwait.wait.slow_engine'] / truth.seconds.slow_engine).toBeGreaterThan(0.85);
+});
+
 test('a throttled GPU is cited as evidence', () => {
   expect(slowFor('throttled', 'slow_engine').at(-1).span['tokenwait.evidence']).toContain('throttled (sw_thermal)');
 });

@@ -25,9 +25,12 @@ export function setPrefillSlowdown(slices: readonly Slice[], unproven: ReadonlyS
     slice.slowPart = ratio >= MIN_SLOWDOWN_RATIO ? 'gpu' : 'host';
     // Where no stream shows the steps and no prefill ran, the excess is decoding.
     if (!slice.isStep && !inPrefill[index]) continue;
-    // Decoding is measured the more exactly, so its slowdown stands where the two agree.
+    // Decoding is measured the more exactly, so its slowdown stands where the two agree. But it is measured against the
+    // longest that a healthy step can take, so it can also be far too low. The rest would then be blamed on blockers.
+    const less = ratio * MIN_SLOWDOWN_RATIO < slice.decodeSlowdown;
+    const more = ratio > slice.decodeSlowdown * MIN_SLOWDOWN_RATIO && !evidence.unseenTraffic;
     if (slice.slowPart === 'host') slice.slowdown = 1;
-    else if (ratio * MIN_SLOWDOWN_RATIO < slice.decodeSlowdown) slice.slowdown = ratio;
+    else if (less || more) slice.slowdown = ratio;
   }
 }
 

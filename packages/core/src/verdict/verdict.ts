@@ -88,14 +88,17 @@ export function waitVerdict(
   // Where a limit is the cause, it may have stood through the last prefills too: a step that ran out of KV blocks with
   // nine tenths of its token budget spent looks like a full one.
   if (taken?.notAdmitted) others.clear();
+  // A prefill that took far longer than its cost may be the first sign of a slowdown that has not lasted yet. The
+  // others' prefills are then overstated as well, so a minor one may be no blocker at all.
+  const overran = overrunSeconds >= MIN_SHARE * wait;
+  if (overran && !taken?.otherPrefills) others.clear();
   const culprit = blockerAmong(others, wait * (taken?.otherPrefills ? MIN_SHARE_OF_PREFILLS : MIN_SHARE), evidence);
   facts.blocker = shown(culprit, record, targets);
   facts.isolateTenants = targets.isolateTenants;
   const confidence = confidenceOf({
     lead: (seconds[cause.name] - runnerUpSeconds) / wait,
     ttftEstimated: Boolean(record.firstTokenEstimated),
-    // A prefill that took far longer than its cost may be the first sign of a slowdown that has not lasted yet.
-    prefillCostKnown: Boolean(evidence.learned.prefillCost) && overrunSeconds < MIN_SHARE * wait,
+    prefillCostKnown: Boolean(evidence.learned.prefillCost) && !overran,
     partialView: Boolean(evidence.unseenTraffic || evidence.severalEngines || evidence.scheduler[0]?.fromSpans),
   });
   return Object.assign(verdict, {
