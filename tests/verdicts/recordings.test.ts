@@ -11,6 +11,7 @@ test.each([
   ['kv_pressure', 'full_kv_cache'],
   ['slow_engine', 'throttled'],
   ['slow_engine', 'one_slow_replica'],
+  ['slow_engine', 'slow_replica_behind'],
   ['frontend', 'huge_inputs'],
 ])('%s is found in %s, with its seconds, a sentence and a remedy', (cause, name) => {
   for (const { truth, span } of slowFor(name, cause)) {

@@ -30,8 +30,11 @@ const MAX_SHARED_PREFILL_RATIO = 4;
 const MAX_SLOW_STEP_RATIO = 20;
 /** Names of the model and of its LoRA adapters. Sharing any one of them makes two engines siblings. */
 const MAX_MODELS = 16;
-/** Engines that share their traffic have each made enough steps to be compared by then. */
-const MAX_SECONDS_TO_COMPARE = 10;
+/**
+ * A slow engine can begin so far behind that for many seconds it runs no step, and no prefill, that could be compared.
+ * Its slow requests wait this long for the comparison, which is within the 30 s that any span may be held.
+ */
+const MAX_SECONDS_TO_COMPARE = 25;
 
 export class EngineModel {
   readonly name: string;
