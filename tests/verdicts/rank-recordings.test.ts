@@ -58,6 +58,14 @@ test('one slowed MoE rank is found, although prefills leave hardly a decode-only
   expect(new Set(slowed.map(({ span }) => span[CAUSE]))).toEqual(new Set(['slow_engine']));
 });
 
+test("one slowed MoE rank is found at a batch size never seen, although the other rank's prefills are healthy", () => {
+  const slowed = replay('slow_moe_rank_busy').all.filter(
+    ({ truth }) => truth.ttft > 1 && truth.seconds.slow_engine > 0.7,
+  );
+  expect(slowed.length).toBeGreaterThan(5);
+  expect(new Set(slowed.map(({ span }) => span[CAUSE]))).toEqual(new Set(['slow_engine']));
+});
+
 test('a proxy beside one MoE rank puts most of a stall by another rank down to unseen prefills', () => {
   const { blocked } = replay('moe_ranks', (event, rankOf) => {
     const rank = event.type === 'scheduler' ? event.sample.rank : event.key && (rankOf(event.key.split('-')[0]) ?? 0);

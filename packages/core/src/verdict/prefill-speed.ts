@@ -17,9 +17,13 @@ export function setPrefillSlowdown(slices: readonly Slice[], unproven: ReadonlyS
   const firstSlow = slices.find((slice) => slice.decodeSlowdown > 1);
   if (!firstSlow) return;
   const { ratio, inPrefill } = prefillSpeedSince(firstSlow, slices, evidence);
-  const jumped = evidence.stepTimes.some(({ jump }) => jump);
+  // One slow MoE rank lengthens every step but only its own prefills, so there the two need not agree.
+  const mustAgree = evidence.lockstepRank === undefined && evidence.stepTimes.some(({ jump }) => jump);
   for (const [index, slice] of slices.entries()) {
-    const leastRatio = Math.max(MIN_MIXED_SLOWDOWN_RATIO, jumped ? slice.decodeSlowdown / MAX_DISAGREEMENT_RATIO : 1);
+    const leastRatio = Math.max(
+      MIN_MIXED_SLOWDOWN_RATIO,
+      mustAgree ? slice.decodeSlowdown / MAX_DISAGREEMENT_RATIO : 1,
+    );
     if (unproven.has(slice) && (ratio ?? 1) < leastRatio) slice.slowdown = slice.decodeSlowdown = 1;
     if (slice.decodeSlowdown === 1 || ratio === undefined) continue;
     slice.slowPart = ratio >= MIN_SLOWDOWN_RATIO ? 'gpu' : 'host';
