@@ -12,15 +12,15 @@ const UP_TO_TEXT =
  * them, which would otherwise be a third of all that the pipeline does. Text with a `\u` escape is left to the parser.
  */
 export class EventTemplate {
-  readonly #bytes: Uint8Array;
-  readonly #textStart: number;
-  readonly #textEnd: number;
+  /** The bytes before the text, and those after it. */
+  readonly #head: Buffer;
+  readonly #tail: Buffer;
 
   private constructor(frame: Buffer, textStart: number) {
     // A copy, since the read may be large, or its buffer used again.
-    this.#bytes = new Uint8Array(frame);
-    this.#textStart = textStart;
-    this.#textEnd = frame.indexOf(QUOTE, textStart);
+    const bytes = Buffer.from(frame);
+    this.#head = bytes.subarray(0, textStart);
+    this.#tail = bytes.subarray(bytes.indexOf(QUOTE, textStart));
   }
 
   /** `frame` is one well-formed event. */
@@ -31,13 +31,11 @@ export class EventTemplate {
 
   /** How many characters of text `frame` has, if it is this event but for its text. Otherwise 0. */
   textLengthOf(frame: Buffer): number {
-    const template = this.#bytes;
-    const shift = frame.length - template.length;
-    for (let at = 0; at < this.#textStart; at++) if (frame[at] !== template[at]) return 0;
-    for (let at = this.#textEnd; at < template.length; at++) if (frame[at + shift] !== template[at]) return 0;
-    const textEnd = this.#textEnd + shift;
+    const textStart = this.#head.length;
+    const textEnd = frame.length - this.#tail.length;
+    if (textEnd <= textStart || this.#head.compare(frame, 0, textStart) || this.#tail.compare(frame, textEnd)) return 0;
     let characters = 0;
-    for (let at = this.#textStart; at < textEnd; at++) {
+    for (let at = textStart; at < textEnd; at++) {
       const byte = frame[at] as number;
       if (byte === QUOTE || byte < SPACE) return 0;
       if (byte === BACKSLASH && (++at === textEnd || !SHORT_ESCAPES.has(frame[at] as number))) return 0;

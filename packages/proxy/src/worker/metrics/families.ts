@@ -72,8 +72,9 @@ export class Families {
       const config = { name, help, labelNames, registers: [registry] };
       return type === 'counter' ? new Counter<string>(config) : new Gauge<string>(config);
     });
-    const add = (labels: Labels, value: number): void => {
-      for (const metric of both) metric.inc(limited(labels), value);
+    const add = (given: Labels, value: number): void => {
+      const labels = limited(given);
+      for (const metric of both) metric.inc(labels, value);
     };
     const reset = (): void => {
       for (const metric of both) metric.reset();
