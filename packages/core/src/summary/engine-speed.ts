@@ -1,7 +1,7 @@
-import { legsOf } from '../legs/pair.ts';
+import { allLegsOf } from '../legs/pair.ts';
 import { median } from '../numbers.ts';
 import type { RequestRow } from '../row.ts';
-import { ascending, groupBy, rankOf, totalWeight } from './weighted.ts';
+import { ascending, rankOf, totalWeight } from './weighted.ts';
 
 /**
  * How many times as long one engine takes as another, or as it did before, for similar prompt sizes at a similar load.
@@ -34,7 +34,7 @@ const log2Bucket = (value: number): number => Math.round(Math.log2(1 + value));
 
 /** Seconds for each computed token, of a request that shared at most a tenth of its prefill with other prompts. */
 function prefillCost({ model, ttft, phases: { prefill }, wait, inputTokens, cachedTokens = 0 }: RequestRow) {
-  if (!prefill || !inputTokens || ttft === undefined || (wait.blocked_by_prefill ?? 0) > prefill / 10) return [];
+  if (!prefill || !inputTokens || ttft === undefined || (wait.blocked_by_prefill ?? 0) > prefill / 10) return undefined;
   const tokens = Math.max(1, inputTokens - cachedTokens);
   // Squaring halves the width of a bucket, because the cost of a token depends much on the size of its prompt.
   const bucket = `${model} ${log2Bucket(tokens ** 2)} ${log2Bucket(cachedTokens / PREFILL_CONTEXT_UNIT_TOKENS)}`;
@@ -43,22 +43,29 @@ function prefillCost({ model, ttft, phases: { prefill }, wait, inputTokens, cach
 
 /** The inter-token latency of a request that nothing but the engine's own speed held back. */
 function decodeCost({ model, itl, running, inputTokens = 0, decode }: RequestRow) {
-  if (!itl || running === undefined || /stalled|preempted|client|acceptance/.test(decode?.cause ?? '')) return [];
+  if (!itl || running === undefined || /stalled|preempted|client|acceptance/.test(decode?.cause ?? ''))
+    return undefined;
   const bucket = `${model} ${log2Bucket(running)} ${log2Bucket(inputTokens / DECODE_CONTEXT_UNIT_TOKENS)}`;
   return { bucket, seconds: itl };
 }
 
+function byBucket(rows: readonly RequestRow[], costOf: (row: RequestRow) => Cost | undefined): Costs[keyof Slowdown] {
+  // Bare numbers, since an object for each of a million requests would take a hundred megabytes.
+  const buckets = new Map<string, number[]>();
+  for (const row of rows) {
+    const cost = costOf(row);
+    if (!cost) continue;
+    const seconds = buckets.get(cost.bucket);
+    if (seconds) seconds.push(cost.seconds);
+    else buckets.set(cost.bucket, [cost.seconds]);
+  }
+  return new Map([...buckets].map(([bucket, own]) => [bucket, { seconds: median(own) ?? 0, count: own.length }]));
+}
+
 export function costsOf(rows: readonly RequestRow[]): Costs {
-  const byBucket = (costs: Cost[]) =>
-    new Map(
-      [...groupBy(costs, ({ bucket }) => bucket)].map(([bucket, own]) => [
-        bucket,
-        { seconds: median(own.map(({ seconds }) => seconds)) ?? 0, count: own.length },
-      ]),
-    );
   // A decode engine does not compute its prompts.
-  const prefills = rows.flatMap(legsOf).filter(({ leg }) => leg === undefined || leg === 'prefill');
-  return { prefill: byBucket(prefills.flatMap(prefillCost)), decode: byBucket(rows.flatMap(decodeCost)) };
+  const prefills = allLegsOf(rows).filter(({ leg }) => leg === undefined || leg === 'prefill');
+  return { prefill: byBucket(prefills, prefillCost), decode: byBucket(rows, decodeCost) };
 }
 
 export function compareCosts(costs: Costs, reference: Costs): Slowdown {

@@ -1,9 +1,9 @@
 // Which of the recorded requests are simulated: those that reached an engine, of the deployment as it is now, and no more
 // than can be simulated in a minute or two.
-import { formatCount, highest, sum } from '../numbers.ts';
+import { formatCount, highest } from '../numbers.ts';
 import { endMsOf, type RequestRow, waitOf } from '../row.ts';
 import { formatTime, plural } from '../summary/format.ts';
-import { groupBy, inTimeOrder, totalWeight, weightOf } from '../summary/weighted.ts';
+import { inTimeOrder, totalWeight, weightOf } from '../summary/weighted.ts';
 import { aroundSlowest, hasSize, workOf } from './traffic.ts';
 
 /**
@@ -26,7 +26,7 @@ export function rowsToSimulate(
   const start = Math.max(startOfLastSettings(all), startOfLastReplicas(all));
   const latest = all.slice(start);
   const workOfAll = (row: RequestRow): number => weightOf(row) * workOf(row);
-  const size = Math.ceil((maxWork * latest.length) / (sum(latest.map(workOfAll)) || 1));
+  const size = Math.ceil((maxWork * latest.length) / (latest.reduce((total, row) => total + workOfAll(row), 0) || 1));
   let work = 0;
   // The part around the slowest can be heavier than the mean.
   const taken = aroundSlowest(latest, (row) => row, size).filter((row) => {
@@ -71,11 +71,17 @@ function startOfLastSettings(rows: readonly RequestRow[]): number {
  * old and the new would otherwise pass for twice as many replicas.
  */
 function startOfLastReplicas(rows: readonly RequestRow[]): number {
-  const byReplica = groupBy([...rows.keys()], (index) => rows[index]?.replica);
-  const starts = [...byReplica.values()].flatMap((own) => {
-    if (own.length < MIN_REQUESTS_FOR_ABSENCE) return [];
-    const [first = 0, last = 0] = [own[0], own.at(-1)];
-    const longestGap = highest(own.map((index, nth) => index - (own[nth - 1] ?? index))) ?? 1;
+  const byReplica = new Map<string, { first: number; last: number; longestGap: number; requests: number }>();
+  rows.forEach(({ replica }, index) => {
+    if (replica === undefined) return;
+    const seen = byReplica.get(replica) ?? { first: index, last: index, longestGap: 0, requests: 0 };
+    seen.longestGap = Math.max(seen.longestGap, index - seen.last);
+    seen.last = index;
+    seen.requests++;
+    byReplica.set(replica, seen);
+  });
+  const starts = [...byReplica.values()].flatMap(({ first, last, longestGap, requests }) => {
+    if (requests < MIN_REQUESTS_FOR_ABSENCE) return [];
     if (rows.length - last > MIN_ABSENCE_FACTOR * longestGap) return last + 1;
     return first > MIN_ABSENCE_FACTOR * longestGap ? first : [];
   });
