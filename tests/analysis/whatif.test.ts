@@ -229,6 +229,24 @@ describe('with data-parallel ranks', () => {
     expect(notes.join()).toMatch(/rank of 8 requests is unknown/);
   });
 
+  test.each([
+    ['dense ranks are simulated apart', false],
+    ['MoE ranks are found to step together, so a prefill on one delays the other', true],
+  ])('%s', (_, ranksStepTogether) => {
+    const placed = documents.map((call, index) => ({ ...call, replica: index % 2 }));
+    const played = (limits) =>
+      record(placed, { replicas: 2, limits: { ...limits, ranksStepTogether } }).map((each, index) => ({
+        ...each,
+        engine: index % 2,
+      }));
+    const present = simulatePresent(played({}));
+    expect(present.model.limits.ranksStepTogether).toBe(ranksStepTogether);
+    expectNear(predict(present, { 'max-num-batched-tokens': 512 }).predicted, played({ tokenBudget: 512 }));
+    // Every document is on rank 0.
+    const longestStep = Math.max(...played({}).map((each) => each.engine * each.longestStep));
+    expect(longestStep > 0.25).toBe(ranksStepTogether);
+  });
+
   test('where the spans name none, it asks how many there are', () => {
     const unnamed = rows.map((each) => ({ ...each, replicaConfig: 'system_fingerprint=vllm-0.35.0-dp2-0a1b2c3d' }));
     expect(simulatePresent(unnamed)).toMatchObject({ missing: ['replicas'], refusal: expect.stringMatching(/ranks/) });

@@ -15,6 +15,8 @@ export interface Limits {
   blockTokens: number;
   /** Each step is planned as the one before it starts, so an arrival waits one step more. */
   asyncScheduling?: boolean;
+  /** The replicas are the data-parallel ranks of an MoE model, whose every step lasts as long as the longest. */
+  ranksStepTogether?: boolean;
 }
 
 /** The prompt and its output must fit in an empty cache, or it would never finish. */

@@ -1,4 +1,5 @@
 // Plays traffic on several replicas of one engine, in virtual time. The same input always gives the same result.
+import { highest } from '../numbers.ts';
 import { partitionPoint } from '../series.ts';
 import { Router, type Routing } from './routing.ts';
 import { type Job, type Limits, Scheduler, type Sequence } from './scheduler.ts';
@@ -122,8 +123,8 @@ export function simulate(calls: readonly Call[], deployment: Deployment): Simula
     end(replica, sequence, now);
     return false;
   };
-  const advance = (replica: Replica): void => {
-    const { scheduler, inbox, dueAt: now } = replica;
+  const advance = (replica: Replica, now: number): void => {
+    const { scheduler, inbox } = replica;
     if (replica.impatient.length > 0)
       replica.impatient = replica.impatient.filter((sequence) => stillWaits(replica, sequence, now));
     if (replica.stepping)
@@ -142,13 +143,22 @@ export function simulate(calls: readonly Call[], deployment: Deployment): Simula
     sums.prefillSquared += work.prefillTokens * work.prefillTokens;
   };
 
+  const advanceFirst = (first: Replica): void => {
+    const now = first.dueAt;
+    if (!limits.ranksStepTogether) return void advance(first, now);
+    // A rank with no work runs a dummy batch, and each waits for the slowest. See `DPEngineCoreProc` in vllm/v1/engine/core.py.
+    for (const replica of replicas) advance(replica, now);
+    const endAt = highest(replicas.map(({ stepping, dueAt }) => (stepping ? dueAt : undefined)));
+    if (endAt !== undefined) for (const replica of replicas) Object.assign(replica, { stepping: true, dueAt: endAt });
+  };
+
   for (let next = 0; ; ) {
     while (next < calls.length && (calls[next] as Call).follows) next++;
     let first = replicas[0] as Replica;
     for (const replica of replicas) if (replica.dueAt < first.dueAt) first = replica;
     const arrivalAt = next < calls.length ? (calls[next] as Call).at : Infinity;
     const releaseAt = released.length > 0 ? (released[0] as Sent).dueAt : Infinity;
-    if (first.dueAt < Math.min(arrivalAt, releaseAt)) advance(first);
+    if (first.dueAt < Math.min(arrivalAt, releaseAt)) advanceFirst(first);
     else if (releaseAt < arrivalAt) send(released.shift() as Sent);
     else if (next < calls.length) send(sentOf(next++, arrivalAt));
     else break;

@@ -26,13 +26,21 @@ const MIN_STANDARD_ERRORS = 3;
 /** Limits and costs are fitted in turn, with at most so many rounds for the costs each time. */
 const COST_ROUNDS = [4, 4, 3];
 
-export function fitEngine(
-  calls: readonly RecordedCall[],
-  known: Settings,
-  learned: SavedEngineModel,
-  cache: { blockTokens: number; leastKvTokens: number },
-): EngineFit {
-  const replay = new Replay(calls);
+interface Knowns {
+  known: Settings;
+  learned: SavedEngineModel;
+  cache: { blockTokens: number; leastKvTokens: number };
+}
+
+/** `areRanks` says that the replicas may be the ranks of one server. vLLM does not say whether its model is an MoE. */
+export function fitEngine(calls: readonly RecordedCall[], knowns: Knowns, areRanks: boolean): EngineFit {
+  const replay = new Replay(calls, areRanks);
+  // Each has a fit of its own, since costs that were fitted to one would make the other look wrong.
+  const fits = (areRanks ? [false, true] : [false]).map((together) => fitTo(replay, knowns, together));
+  return thoseThatFit(fits, ({ limits, costs }) => replay.errors(limits, costs))[0] as EngineFit;
+}
+
+function fitTo(replay: Replay, { known, learned, cache }: Knowns, ranksStepTogether: boolean): EngineFit {
   const rows = replay.calls.map(({ row }) => row);
   const start = startingCosts(rows, learned);
   const peak = peaksOf(replay.calls, cache.blockTokens, start.step);
@@ -52,7 +60,7 @@ export function fitEngine(
   // With both at their peaks, requests queue as they did, whichever of the two held them.
   const atPeak = { slots: learned.slots ?? peak.slots, kvTokens: candidates.kvTokens[2] as number, tokenBudget: 2048 };
   let limits = withSettings(
-    { ...atPeak, prefillThreshold: 0, blockTokens: cache.blockTokens, asyncScheduling: true },
+    { ...atPeak, prefillThreshold: 0, blockTokens: cache.blockTokens, asyncScheduling: true, ranksStepTogether },
     known,
   );
   let fit: CostFit = { costs: start, resample: () => [] };

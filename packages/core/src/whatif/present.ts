@@ -104,10 +104,9 @@ export function simulatePresent(recorded: readonly RequestRow[], options: Presen
     known.routing ??
     (engines.length === 1 ? 'round-robin' : routingOf(calls.slice(0, MAX_ROUTED_CALLS), engines.length));
   const fitted = placed ? calls : calls.map((call, index) => ({ ...call, replica: index % (known.replicas ?? 1) }));
-  const { limits, doubts, costs, resample } = fitEngine(fitted, known, learned, {
-    blockTokens,
-    leastKvTokens: Math.max(leastKvTokens, known['max-model-len'] ?? 0),
-  });
+  const cache = { blockTokens, leastKvTokens: Math.max(leastKvTokens, known['max-model-len'] ?? 0) };
+  const areRanks = (known.replicas ?? 1) > 1 && rows.every(({ replica }) => replica === rows[0]?.replica);
+  const { limits, doubts, costs, resample } = fitEngine(fitted, { known, learned, cache }, areRanks);
   const current: Settings = { ...known, routing };
   for (const name of LIMIT_NAMES) if (!doubts[name]?.length) current[name] ??= limits[LIMIT_OF[name]];
   const model: Model = {

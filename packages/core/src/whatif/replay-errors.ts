@@ -57,30 +57,29 @@ export class Replay {
   readonly #observations: Observation[] = [];
   readonly #replicas: number;
 
-  /** Takes the requests around the slowest, from the replicas that had the slowest. */
-  constructor(all: readonly RecordedCall[]) {
+  /** Takes the requests around the slowest, from the replicas that had the slowest. Ranks may hold each other up, so all are taken. */
+  constructor(all: readonly RecordedCall[], areRanks: boolean) {
     const meanWork = sum(all.map(({ row }) => workOf(row))) / all.length;
     const size = Math.round(clamp(MAX_FITTED_WORK / meanWork, MIN_FITTED_REQUESTS, MAX_FITTED_REQUESTS));
     const bySlowest = all.toSorted((a, b) => (waitOf(b.row) ?? 0) - (waitOf(a.row) ?? 0));
-    const byReplica = groupBy(all, ({ replica }) => replica);
+    const serverOf = ({ replica }: RecordedCall): number => (areRanks ? 0 : replica);
+    const byServer = groupBy(all, serverOf);
     const compared = new Set<RecordedCall>();
-    const replayed: [RecordedCall, replica: number][] = [];
-    let replicas = 0;
-    for (const replica of new Set(bySlowest.map((call) => call.replica))) {
-      const own = byReplica.get(replica) ?? [];
+    const replayed: RecordedCall[] = [];
+    for (const server of new Set(bySlowest.map(serverOf))) {
+      const own = byServer.get(server) ?? [];
       const part = aroundSlowest(own, ({ row }) => row, size - compared.size);
       for (const call of part) compared.add(call);
       // Those that were open at its start, or came before its end, shared its steps.
       const [from, to] = [part[0]?.at ?? 0, Math.max(...part.map(endOf))];
       const near = own.filter((call) => endOf(call) >= from && call.at <= to);
-      for (const call of near.slice(0, near.indexOf(part[0] as RecordedCall) + 2 * size))
-        replayed.push([call, replicas]);
-      replicas++;
+      for (const call of near.slice(0, near.indexOf(part[0] as RecordedCall) + 2 * size)) replayed.push(call);
       if (compared.size > size / 2) break;
     }
-    this.#replicas = replicas;
-    for (const [call, replica] of replayed.sort(([a], [b]) => a.at - b.at)) {
-      const index = this.calls.push({ ...call, replica, follows: undefined }) - 1;
+    const replicas = [...new Set(replayed.map(({ replica }) => replica))];
+    this.#replicas = replicas.length;
+    for (const call of replayed.sort((a, b) => a.at - b.at)) {
+      const index = this.calls.push({ ...call, replica: replicas.indexOf(call.replica), follows: undefined }) - 1;
       if (call.measured && compared.has(call)) this.#observations.push(...observationsOf(call, index));
     }
   }
