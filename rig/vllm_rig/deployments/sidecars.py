@@ -16,13 +16,13 @@ MESSAGE_TOKENS = 5
 OPENING_TOKENS = 3
 
 
-def _turns(rng: random.Random) -> Iterator[tuple[int, Call]]:
+def _turns(rng: random.Random, agents: int = 8, apart_seconds: float = 1.2) -> Iterator[tuple[int, Call]]:
     """Agents share a system prompt, and each turn adds an answer and a tool result, of which a few are long."""
     system_tokens = rng.randint(500, 1_500)
     system = text(rng, system_tokens)
-    for agent in range(8):
+    for agent in range(agents):
         messages, tokens = [{"role": "system", "content": system}], system_tokens + MESSAGE_TOKENS
-        at, served = agent * 1.2, tokens if agent else 0
+        at, served = agent * apart_seconds, tokens if agent else 0
         for turn in range(7):
             sizes = {"assistant": rng.randint(20, 80)} if turn else {}
             sizes["user"] = min(2_500, round(rng.lognormvariate(6, 0.8)))
@@ -32,6 +32,10 @@ def _turns(rng: random.Random) -> Iterator[tuple[int, Call]]:
             at, served = at + rng.uniform(3, 4.5), tokens + OPENING_TOKENS
 
 
+def _sticky(turns: Iterator[tuple[int, Call]]) -> Events:
+    return (replace(call, headers={"x-session": str(agent)}) for agent, call in turns)
+
+
 def scattered_histories(rng: random.Random) -> Events:
     """Growing histories, and round-robin routing."""
     return (call for _, call in _turns(rng))
@@ -39,7 +43,12 @@ def scattered_histories(rng: random.Random) -> Events:
 
 def sticky_histories(rng: random.Random) -> Events:
     """The same, with each agent on one replica."""
-    return (replace(call, headers={"x-session": str(agent)}) for agent, call in _turns(rng))
+    return _sticky(_turns(rng))
+
+
+def many_sticky_histories(rng: random.Random) -> Events:
+    """Three times as many, so that the system prompt, which each replica must compute once, counts for less."""
+    return _sticky(_turns(rng, agents=24, apart_seconds=3))
 
 
 def leaving(rng: random.Random) -> Events:
@@ -63,5 +72,7 @@ async def front(stage: "Stage") -> str:
 
 
 DEPLOYMENT = Deployment(
-    [scattered_histories, sticky_histories, leaving, preempting_on_one, one_slow_replica], [Engine(), Engine()], front
+    [scattered_histories, sticky_histories, many_sticky_histories, leaving, preempting_on_one, one_slow_replica],
+    [Engine(), Engine()],
+    front,
 )
