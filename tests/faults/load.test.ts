@@ -1,10 +1,13 @@
+import http from 'node:http';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { expect, test } from 'vitest';
 import { STREAM } from '../kit/client.ts';
 import { mockCollector, runProxy } from '../kit/command.ts';
 import { elapse } from '../kit/inbox.ts';
-import { setUp } from '../kit/proxy.ts';
+import { proxyTo, setUp } from '../kit/proxy.ts';
 import { METRICS, SSE, streamOf, text } from '../kit/replies.ts';
-import { HELLO, mockVllm, streams } from '../kit/servers.ts';
+import { HELLO, listen, mockVllm, streams } from '../kit/servers.ts';
 import { until } from '../kit/until.ts';
 import { cpuSecondsOf, failuresOf, metricOf, statusOf } from './load.ts';
 
@@ -21,6 +24,29 @@ test('instant requests back to back are counted as they end, and sampling lets g
     const { requestsSampledOut, exporters } = await statusOf(proxy);
     return requestsSampledOut + exporters.otlp.exportedRequests === 1500;
   });
+});
+
+test('under sampling, requests back to back do not pile up in the heap', { timeout }, async () => {
+  const [from, to] = [3000, 6000];
+  setFlagsFromString('--expose-gc');
+  const collectGarbage = runInNewContext('gc');
+  const events = streamOf('chat', ['a'], METRICS).join('');
+  const heap: number[] = [];
+  let served = 0;
+  // The usual mock keeps every request. The heap is read in mid-load, since a backlog clears once the load ends.
+  const vllm = http.createServer((request, response) => {
+    if (request.method !== 'POST') return void response.writeHead(404).end();
+    if ([from, to].includes(++served)) {
+      collectGarbage();
+      heap.push(process.memoryUsage().heapUsed);
+    }
+    request.resume().on('end', () => response.writeHead(200, SSE).end(events));
+  });
+  const exporters = { nowhere: { export: (_, done) => done({ code: 0 }), shutdown: async () => {} } };
+  const proxy = await proxyTo([await listen(vllm)], { telemetry: { exporters, sampleRate: 0.05, ttftTarget: 60 } });
+  expect(await failuresOf(proxy.url, to)).toEqual([]);
+  // Bounded histories are still filling, at about 1 kB a request. A request that waits for its verdict holds 5 kB.
+  expect((heap[1] - heap[0]) / (to - from)).toBeLessThan(2500);
 });
 
 test('the lag of the verdicts is a metric: it rises while one is due, and falls after', { timeout }, async () => {
