@@ -163,7 +163,7 @@ describe('many requests', () => {
 
   test('that would not fit are refused, with the limit and what to do', async () => {
     const file = saved(
-      lines(many(4100, (index) => ({ ...request(index), attributes: { 'tokenwait.outcome': 'ok' } }))),
+      lines(many(100_000, (index) => ({ ...request(index), attributes: { 'tokenwait.outcome': 'ok' } }))),
     );
     const { stderr, exitCode } = run(['explain', file], {
       NODE_OPTIONS: '--max-old-space-size=64 --max-semi-space-size=1',
