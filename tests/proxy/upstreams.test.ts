@@ -98,7 +98,7 @@ describe('an idle connection', () => {
     ['is not sent again once it may have begun to run', [hello, dropLater], 502, undefined],
     ['is not sent again after a byte of reply', [hello, stammer], 502, undefined],
   ])('that dies under a request: the request %s', async (_, answers, status, resends) => {
-    const { vllm, proxy } = await setUp((seen) => answers[vllm.requests.items.length - 1]?.(seen));
+    const { vllm, proxy } = await setUp((seen) => (answers[vllm.requests.items.length - 1] ?? hello)(seen));
     expect(await statuses(proxy, 2)).toEqual([200, status]);
     expect(await valuesOf(proxy, 'http.request.resend_count')).toEqual([undefined, resends]);
     const bodies = await Promise.all(vllm.requests.items.map(async ({ body }) => JSON.parse(String(await body))));
