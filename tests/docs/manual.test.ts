@@ -63,3 +63,11 @@ test('the README lists every page of the manual', () => {
     PAGES.filter((page) => page.startsWith('docs/')).sort(),
   );
 });
+
+test.each(['docs/vllm.md', 'docker-compose.yml', 'examples/helm/templates/deployment.yaml'])(
+  "the set-up in %s keeps our scrapes out of vLLM's access log",
+  (file) => {
+    const [paths = ''] = found(file, /--disable-access-log-for-endpoints[ =](\S+)/g);
+    expect(paths.split(',')).toEqual(expect.arrayContaining(['/metrics', '/metrics/']));
+  },
+);

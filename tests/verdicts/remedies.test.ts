@@ -1,6 +1,7 @@
 import { readSchedulerPage } from '@tokenwait/signals';
 import { expect, test } from 'vitest';
 import { kvPressure } from '../../packages/core/src/causes/kv-pressure.ts';
+import { stalledByPrefill } from '../../packages/core/src/causes/stalled-by-prefill.ts';
 import { obstacleIn } from '../../packages/core/src/whatif/caveats.ts';
 import { refusalOf } from '../../packages/core/src/whatif/settings.ts';
 import { costWords } from '../../packages/core/src/whatif/words.ts';
@@ -29,4 +30,8 @@ test('whatif says that a small token budget cuts the slots', () => {
   expect(costWords({}, set, [], [])).toContain('cuts its slots to at most 512');
   expect(costWords({ 'max-num-seqs': 256 }, set, [], [])).not.toContain('slots');
   expect(refusalOf({ 'max-num-seqs': 1024, ...set }, 0)).toContain('silently cuts');
+});
+
+test('the advice to lower the token budget says that vLLM cuts its slots to match', () => {
+  expect(stalledByPrefill.decode.remedy).toMatch(/--max-num-batched-tokens.*--max-num-seqs.*cuts its slots/);
 });
