@@ -23,8 +23,9 @@ function priorsOf({ step, perToken }: Pick<Costs, 'step' | 'perToken'>): Record<
     perMixedContextToken: [0, step / 200_000, 1],
     // Attention doubles the cost of a token at a context of some ten thousand.
     perAttentionPair: [perToken / 50_000, perToken / 50_000, 0.5],
-    // At most the tokens that take as long as reading the weights.
-    hiddenTokens: [0, step / perToken / 2, 0.4],
+    // At most the tokens that take as long as reading the weights. In the kernel times that casys-kaist/LLMServingSim
+    // measured for Llama 8B, it is 47% of those on an RTX PRO 6000, and 60% on an RTX 4090.
+    hiddenTokens: [step / perToken / 2, step / perToken / 2, 0.4],
     handoff: [0.003, 0.02, 0.15],
     tokenizePerToken: [0, 3e-6, 0.5],
   };
@@ -40,8 +41,8 @@ function totalLoss(costs: Costs, errors: readonly number[]): number {
 
 /** The errors of one request, and of its neighbours, go together. So about this many of them count as one. */
 const ERRORS_FOR_ONE = 8;
-/** A fit has settled once a round takes less than this share off the loss. */
-const MIN_GAIN_SHARE = 0.005;
+/** Costs that are as good can differ in their loss by about this factor. */
+const LOSS_FACTOR_BY_LUCK = 1.1;
 /** The recording is cut into this many stretches, to see how much the costs depend on each. */
 const STRETCHES = 10;
 /** The costs are nearly collinear, so coordinate descent needs many sweeps. Each is only 81 products. */
@@ -69,38 +70,47 @@ export interface CostFit {
   resample(count: number): Costs[];
 }
 
-export function fitCosts(replay: Replay, limits: Limits, start: Costs, maxRounds: number): CostFit {
+/**
+ * The loss is rugged, since the least change moves some request into another step. A fit that only went downhill would
+ * stop at the first lucky costs. The slopes are measured across those bumps, so it follows them even a little uphill, and
+ * takes the mean of the later rounds (Polyak-Ruppert averaging).
+ */
+export function fitCosts(replay: Replay, limits: Limits, start: Costs, rounds: number): CostFit {
   let [costs, errors] = [start, replay.errors(limits, start)];
+  const later: Costs[] = [];
   for (let round = 1; ; round++) {
-    const solve = linearized(replay, limits, costs, errors);
-    const before = totalLoss(costs, errors);
-    const tryStep = (from: readonly number[], share: number): boolean => {
+    const [solve, from] = [linearized(replay, limits, costs, errors), errors];
+    const tryStep = (share: number, lossFactor = 1): boolean => {
       const tried = solve(from, share);
       const triedErrors = replay.errors(limits, tried);
-      const better = totalLoss(tried, triedErrors) < totalLoss(costs, errors);
-      if (better) [costs, errors] = [tried, triedErrors];
-      return better;
+      const taken = totalLoss(tried, triedErrors) < lossFactor * totalLoss(costs, errors);
+      if (taken) [costs, errors] = [tried, triedErrors];
+      return taken;
     };
     // The simulator is far from linear, so a step that helps is lengthened, and one that does not is shortened.
-    const from = errors;
-    if (tryStep(from, 1)) [2, 4].every((share) => tryStep(from, share));
-    else [0.5, 0.2].some((share) => tryStep(from, share));
-    const gain = 1 - totalLoss(costs, errors) / before;
-    if (round < maxRounds && gain >= MIN_GAIN_SHARE) continue;
-    return {
-      costs,
-      // A wild bootstrap: each stretch's errors get a random factor, and the fit takes one step on those.
-      resample(count) {
-        const random = xorshift();
-        return Array.from({ length: count }, () => {
-          const factors = Array.from({ length: STRETCHES }, () => normal(random));
-          const factorAt = (index: number): number => factors[Math.floor((index * STRETCHES) / errors.length)] ?? 0;
-          const drawn = errors.map((error, index) => error * factorAt(index));
-          return solve(drawn, 1, costs, () => normal(random));
-        });
-      },
-    };
+    if (tryStep(1)) [2, 4].every((share) => tryStep(share));
+    else [0.5, 0.2].some((share) => tryStep(share, LOSS_FACTOR_BY_LUCK));
+    if (round > rounds / 2) later.push(costs);
+    if (round < rounds) continue;
+    const means = priorList(costs).map(([name]) => [name, sum(later.map((each) => each[name])) / later.length]);
+    return fitAt(Object.fromEntries(means), (each) => replay.errors(limits, each), solve);
   }
+}
+
+function fitAt(costs: Costs, errorsOf: (costs: Costs) => number[], solve: ReturnType<typeof linearized>): CostFit {
+  return {
+    costs,
+    // A wild bootstrap: each stretch's errors get a random factor, and the fit takes one step on those.
+    resample(count) {
+      const [random, errors] = [xorshift(), errorsOf(costs)];
+      return Array.from({ length: count }, () => {
+        const factors = Array.from({ length: STRETCHES }, () => normal(random));
+        const factorAt = (index: number): number => factors[Math.floor((index * STRETCHES) / errors.length)] ?? 0;
+        const drawn = errors.map((error, index) => error * factorAt(index));
+        return solve(drawn, 1, costs, () => normal(random));
+      });
+    },
+  };
 }
 
 /** Measures each cost's effect on each error. Returns a function that gives the costs that would cancel some errors. */

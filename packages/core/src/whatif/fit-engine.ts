@@ -23,8 +23,8 @@ const AMPLE_FACTOR = 16;
 const KV_FACTORS = [1, 1.02, 1.05, 1.1, 1.2, 1.5, 0.97, 0.9];
 /** A candidate fits worse only if its loss is this many standard errors higher. Neighbours' errors go together, so not 2. */
 const MIN_STANDARD_ERRORS = 3;
-/** Limits and costs are fitted in turn, with at most so many rounds for the costs each time. */
-const COST_ROUNDS = [4, 4, 3];
+/** Limits and costs are fitted in turn, with so many rounds for the costs each time. */
+const COST_ROUNDS = [4, 4, 6];
 
 interface Knowns {
   known: Settings;
