@@ -86,8 +86,9 @@ function tokenwait(observed: boolean, moreFlags: string[] = []): Start {
     const program = await startProgram([process.execPath, ...command], `http://127.0.0.1:${port}/v1/models`, {
       OTEL_EXPORTER_OTLP_ENDPOINT: engine.url,
     });
-    if (!observed) return { ...program, url: `http://127.0.0.1:${port}/unobserved${CHAT}` };
-    return { ...program, stop: () => checkCounts(`http://127.0.0.1:${adminPort}/status`).finally(program.stop) };
+    const check = observed ? checkCounts : checkNoneObserved;
+    const stop = (): Promise<void> => check(`http://127.0.0.1:${adminPort}/status`).finally(program.stop);
+    return { ...program, stop, url: `http://127.0.0.1:${port}${observed ? CHAT : '/unobserved/chat'}` };
   };
 }
 
@@ -107,6 +108,11 @@ async function checkCounts(url: string): Promise<void> {
   if (exportedRequests === 0 || droppedRequests !== 0 || counts.internalErrors > 0 || counts.unobservedRequests) {
     throw new Error(`Telemetry was lost, so the figures above do not count: ${JSON.stringify(counts)}`);
   }
+}
+
+async function checkNoneObserved(url: string): Promise<void> {
+  const { requestsStarted } = (await (await fetch(url)).json()) as Counts;
+  if (requestsStarted > 0) throw new Error(`The proxy that was only to forward observed ${requestsStarted} requests.`);
 }
 
 const STARTS = {

@@ -63,7 +63,7 @@ export class Engine {
     });
     request.on('end', () => {
       const path = request.url ?? '';
-      if (path.endsWith('/chat/completions')) this.#accept(response, head + tail, bytes);
+      if (request.method === 'POST' && path.includes('/chat')) this.#accept(response, head + tail, bytes);
       else response.end(this.#page(path));
     });
   }
