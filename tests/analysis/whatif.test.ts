@@ -239,11 +239,12 @@ describe('with data-parallel ranks', () => {
         ...each,
         engine: index % 2,
       }));
-    const present = simulatePresent(played({}));
+    const before = played({});
+    const present = simulatePresent(before);
     expect(present.model.limits.ranksStepTogether).toBe(ranksStepTogether);
     expectNear(predict(present, { 'max-num-batched-tokens': 512 }).predicted, played({ tokenBudget: 512 }));
     // Every document is on rank 0.
-    const longestStep = Math.max(...played({}).map((each) => each.engine * each.longestStep));
+    const longestStep = Math.max(...before.map((each) => each.engine * each.longestStep));
     expect(longestStep > 0.25).toBe(ranksStepTogether);
   });
 

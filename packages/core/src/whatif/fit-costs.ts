@@ -77,9 +77,11 @@ export interface CostFit {
  */
 export function fitCosts(replay: Replay, limits: Limits, start: Costs, rounds: number): CostFit {
   let [costs, errors] = [start, replay.errors(limits, start)];
+  let solve = linearized(replay, limits, costs, errors);
   const later: Costs[] = [];
-  for (let round = 1; ; round++) {
-    const [solve, from] = [linearized(replay, limits, costs, errors), errors];
+  for (let round = 1; round <= rounds; round++) {
+    if (round > 1) solve = linearized(replay, limits, costs, errors);
+    const from = errors;
     const tryStep = (share: number, lossFactor = 1): boolean => {
       const tried = solve(from, share);
       const triedErrors = replay.errors(limits, tried);
@@ -91,23 +93,20 @@ export function fitCosts(replay: Replay, limits: Limits, start: Costs, rounds: n
     if (tryStep(1)) [2, 4].every((share) => tryStep(share));
     else [0.5, 0.2].some((share) => tryStep(share, LOSS_FACTOR_BY_LUCK));
     if (round > rounds / 2) later.push(costs);
-    if (round < rounds) continue;
-    const means = priorList(costs).map(([name]) => [name, sum(later.map((each) => each[name])) / later.length]);
-    return fitAt(Object.fromEntries(means), (each) => replay.errors(limits, each), solve);
   }
-}
-
-function fitAt(costs: Costs, errorsOf: (costs: Costs) => number[], solve: ReturnType<typeof linearized>): CostFit {
+  const mean = Object.fromEntries(
+    priorList(costs).map(([name]) => [name, sum(later.map((each) => each[name])) / later.length]),
+  ) as Record<keyof Costs, number>;
   return {
-    costs,
+    costs: mean,
     // A wild bootstrap: each stretch's errors get a random factor, and the fit takes one step on those.
     resample(count) {
-      const [random, errors] = [xorshift(), errorsOf(costs)];
+      const [random, left] = [xorshift(), replay.errors(limits, mean)];
       return Array.from({ length: count }, () => {
         const factors = Array.from({ length: STRETCHES }, () => normal(random));
-        const factorAt = (index: number): number => factors[Math.floor((index * STRETCHES) / errors.length)] ?? 0;
-        const drawn = errors.map((error, index) => error * factorAt(index));
-        return solve(drawn, 1, costs, () => normal(random));
+        const factorAt = (index: number): number => factors[Math.floor((index * STRETCHES) / left.length)] ?? 0;
+        const drawn = left.map((error, index) => error * factorAt(index));
+        return solve(drawn, 1, mean, () => normal(random));
       });
     },
   };
