@@ -1,4 +1,4 @@
-"""Three kinds of traffic for `rig play`. Each keeps the rig's default engine about 70% busy for 30 s."""
+"""Three kinds of traffic for `rig play`. Each keeps the rig's default engine about 70% busy for a minute."""
 
 import csv
 import os
@@ -8,14 +8,15 @@ from pathlib import Path
 
 from vllm_rig.scenarios import Call, Events, arrivals, text
 
-SECONDS = 30
+SECONDS = 60
+AZURE_REQUESTS = 150
 
 
 def azure(rng: random.Random) -> Events:
-    """75 requests in a row from Azure's trace of conversations. Answers are cut to 200 tokens, so that a play ends soon."""
+    """Requests in a row from Azure's trace of conversations. Answers are cut to 200 tokens, so that a play ends soon."""
     rows = list(csv.DictReader(Path(os.environ["AZURE_TRACE"]).read_text().splitlines()))
-    first = rng.randrange(len(rows) - 75)
-    rows = rows[first : first + 75]
+    first = rng.randrange(len(rows) - AZURE_REQUESTS)
+    rows = rows[first : first + AZURE_REQUESTS]
     times = [datetime.fromisoformat(row["TIMESTAMP"]).timestamp() for row in rows]
     for row, time in zip(rows, times, strict=True):
         at = SECONDS * (time - times[0]) / (times[-1] - times[0])
