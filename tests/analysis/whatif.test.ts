@@ -8,6 +8,7 @@ import { describe, expect, test } from 'vitest';
 import { withPastedFlags } from '../../packages/cli/src/whatif-command.ts';
 import { FINGERPRINT_BYTES, fingerprintOffsets, formatFingerprints } from '../../packages/core/src/fingerprints.ts';
 import { simulate } from '../../packages/core/src/simulator/simulate.ts';
+import { stepSeconds } from '../../packages/core/src/simulator/step-cost.ts';
 import { misfitOf } from '../../packages/core/src/whatif/caveats.ts';
 import { measuredFigures } from '../../packages/core/src/whatif/figures.ts';
 import { rowsToSimulate } from '../../packages/core/src/whatif/select-rows.ts';
@@ -164,6 +165,28 @@ test('a limit that was never reached is asked for only where it matters, and bou
   const slowAt = (factor) => measuredFigures(record(calm.map((call) => ({ ...call, at: call.at / factor })))).slow;
   expect(slowAt(0.9 * headroomOf(present))).toBeLessThanOrEqual(0.01);
   expect(slowAt(1.2 * headroomOf(present))).toBeGreaterThan(0.01);
+});
+
+test('slots that the proxy saw run out are not in doubt, though the queue was too short to show in the times', () => {
+  const rows = record(traffic(100, 4));
+  const seen = rows.map((each) => ({ ...each, engineModel: 'slots=16' }));
+  expect(predict(simulatePresent(rows), { traffic: 4 })).toMatchObject({ missing: ['max-num-seqs'] });
+  const { range } = predict(simulatePresent(seen), { traffic: 4 });
+  const { p90 } = measuredFigures(record(traffic(100, 16))).ttft;
+  expect(p90).toBeGreaterThan(range.low.ttft.p90);
+  expect(p90).toBeLessThan(range.high.ttft.p90);
+});
+
+test.each([128, 256])('a GPU that computes in tiles of %i tokens is not taken for a smooth one', (tileTokens) => {
+  const costs = { ...COSTS, hiddenTokens: 50, [`perPaddingTo${tileTokens}`]: COSTS.perToken };
+  const calls = traffic(300, 2, (_, random) => ({ promptTokens: 300 + Math.floor(900 * random()) }));
+  const { model } = simulatePresent(record(calls, { costs }));
+  const stairOf = (each) => {
+    const secondsAt = (tokens) =>
+      stepSeconds(each, { sequences: 1, tokens, prefillTokens: tokens, contextTokens: 0, attentionPairs: 0 });
+    return secondsAt(513) - secondsAt(512);
+  };
+  expect(stairOf(model.costs[0]) / stairOf(costs)).toBeCloseTo(1, 1);
 });
 
 describe('with calm traffic', () => {

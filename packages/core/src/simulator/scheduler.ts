@@ -150,7 +150,14 @@ export class Scheduler<Request extends Job = Job> {
     const { tokenBudget, prefillThreshold } = this.#limits;
     // A lone request starves nobody, so vLLM lifts the threshold.
     const chunkTokens = (this.#open > 1 && prefillThreshold) || tokenBudget;
-    const step: Step<Request> = { sequences: 0, contextTokens: 0, prefillTokens: 0, attentionPairs: 0, sampled: [] };
+    const step: Step<Request> = {
+      sequences: 0,
+      tokens: 0,
+      contextTokens: 0,
+      prefillTokens: 0,
+      attentionPairs: 0,
+      sampled: [],
+    };
     const preemptionsBefore = this.#preemptions;
     for (let index = 0, budget = tokenBudget; budget > 0; index++) {
       // A step that preempts admits nobody.
@@ -163,6 +170,7 @@ export class Scheduler<Request extends Job = Job> {
       if (computed + tokens > sequence.table.capacityTokens && !this.#grow(sequence, computed + tokens)) break;
       budget -= tokens;
       step.sequences++;
+      step.tokens += tokens;
       step.contextTokens += computed;
       if (computed < sequence.prefillTokens) {
         step.prefillTokens += tokens;

@@ -1,6 +1,8 @@
 /** What one scheduler step computes. */
 export interface StepWork {
   sequences: number;
+  /** Of prefills and decodes together. */
+  tokens: number;
   /** The tokens that its sequences already have in the KV cache, which attention reads. */
   contextTokens: number;
   prefillTokens: number;
@@ -22,6 +24,14 @@ export interface CostModel {
   hiddenTokens?: number;
   /** More for each token of context in a step that has a prefill, whose attention kernel is not tuned for decodes. */
   perMixedContextToken?: number;
+  /**
+   * A matrix product is computed in whole tiles, so a step's time rises in stairs ("tile quantization" in NVIDIA's Matrix
+   * Multiplication Background User's Guide). Each cost is for a token that pads the last tile of that size. Mixed traffic
+   * evens the stairs out, but a token budget fills its tiles exactly, and a threshold plus a few decodes just begins one.
+   */
+  perPaddingTo64?: number;
+  perPaddingTo128?: number;
+  perPaddingTo256?: number;
 }
 
 export function memorySeconds(costs: CostModel, work: StepWork): number {
@@ -29,11 +39,20 @@ export function memorySeconds(costs: CostModel, work: StepWork): number {
   return costs.step + work.contextTokens * (costs.perContextToken + mixed);
 }
 
+/** Beyond the mean padding of half a tile, so that the other costs are the same with stairs and without. */
+const extraPaddingTokens = (tokens: number, tileTokens: number): number =>
+  tokens > tileTokens ? Math.ceil(tokens / tileTokens) * tileTokens - tokens - tileTokens / 2 : 0;
+
 export function stepSeconds(costs: CostModel, work: StepWork): number {
+  const prefillSeconds =
+    (work.prefillTokens - (costs.hiddenTokens ?? 0)) * costs.perToken +
+    extraPaddingTokens(work.tokens, 64) * (costs.perPaddingTo64 ?? 0) +
+    extraPaddingTokens(work.tokens, 128) * (costs.perPaddingTo128 ?? 0) +
+    extraPaddingTokens(work.tokens, 256) * (costs.perPaddingTo256 ?? 0);
   return (
     memorySeconds(costs, work) +
     work.sequences * costs.perSequence +
-    Math.max(0, work.prefillTokens - (costs.hiddenTokens ?? 0)) * costs.perToken +
+    Math.max(0, prefillSeconds) +
     work.attentionPairs * costs.perAttentionPair
   );
 }

@@ -26,6 +26,10 @@ function priorsOf({ step, perToken }: Pick<Costs, 'step' | 'perToken'>): Record<
     // At most the tokens that take as long as reading the weights. In the kernel times that casys-kaist/LLMServingSim
     // measured for Llama 8B, it is 47% of those on an RTX PRO 6000, and 60% on an RTX 4090.
     hiddenTokens: [step / perToken / 2, step / perToken / 2, 0.4],
+    // The width of the stairs differs from card to card, so none is assumed.
+    perPaddingTo64: [0, perToken / 2, 0.5],
+    perPaddingTo128: [0, perToken / 2, 0.5],
+    perPaddingTo256: [0, perToken / 2, 0.5],
     handoff: [0.003, 0.02, 0.15],
     tokenizePerToken: [0, 3e-6, 0.5],
   };
@@ -45,7 +49,7 @@ const ERRORS_FOR_ONE = 8;
 const LOSS_FACTOR_BY_LUCK = 1.1;
 /** The recording is cut into this many stretches, to see how much the costs depend on each. */
 const STRETCHES = 10;
-/** The costs are nearly collinear, so coordinate descent needs many sweeps. Each is only 81 products. */
+/** The costs are nearly collinear, so coordinate descent needs many sweeps. Each is only some hundred products. */
 const SOLVER_SWEEPS = 500;
 
 /** What the proxy has learned, or else rough figures from the quickest decodes and prefills. */

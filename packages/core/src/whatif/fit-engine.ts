@@ -46,10 +46,13 @@ function fitTo(replay: Replay, { known, learned, cache }: Knowns, ranksStepToget
   const peak = peaksOf(replay.calls, cache.blockTokens, start.step);
   const peakUsage = highest(rows.map((row) => row.kvCacheUsage));
   const ampleKvTokens = peakUsage ? peak.kvTokens / peakUsage : AMPLE_FACTOR * peak.kvTokens;
-  const slots = [learned.slots, peak.slots, highest(rows.map((row) => row.running)), peak.slots - 1, peak.slots + 1];
+  const slots = [peak.slots, highest(rows.map((row) => row.running)), peak.slots - 1, peak.slots + 1];
   const roundSlots = 2 ** Math.ceil(Math.log2(peak.slots));
   const candidates = {
-    slots: [AMPLE_FACTOR * peak.slots, 2 * roundSlots, roundSlots, ...slots.flatMap((each) => each || [])],
+    // Where the proxy saw the slots run out, its count stands unless another fits clearly better.
+    slots: [learned.slots, AMPLE_FACTOR * peak.slots, 2 * roundSlots, roundSlots, ...slots].flatMap(
+      (each) => each || [],
+    ),
     kvTokens: [ampleKvTokens, ...KV_FACTORS.map((factor) => factor * peak.kvTokens)].map((tokens) =>
       Math.max(cache.leastKvTokens, Math.round(tokens)),
     ),
@@ -79,7 +82,8 @@ function fitTo(replay: Replay, { known, learned, cache }: Knowns, ranksStepToget
     for (const name of LIMIT_NAMES.filter((each) => known[each] === undefined)) {
       const [value = 0, ...others] = fitting(LIMIT_OF[name], candidates[LIMIT_OF[name]]) as number[];
       limits = { ...limits, [LIMIT_OF[name]]: value };
-      doubts[name] = doubtsOf(name, value, others, Boolean(peakUsage));
+      const wasSeen = name === 'max-num-seqs' && value === learned.slots;
+      doubts[name] = wasSeen ? [] : doubtsOf(name, value, others, Boolean(peakUsage));
     }
   }
   return { ...fit, limits, doubts };
