@@ -31,6 +31,8 @@ export interface Deployment {
 /** Each list has a value for each call, in seconds. Only `ttft` is known of a call that gave up: the others are NaN. */
 export interface Simulated {
   ttft: Float64Array;
+  /** The same, less the wait for the end of the step that it arrived during. */
+  ttftInWholeSteps: Float64Array;
   prefill: Float64Array;
   decode: Float64Array;
   longestGap: Float64Array;
@@ -68,7 +70,13 @@ function insert(queue: Sent[], sent: Sent): void {
 export function simulate(calls: readonly Call[], deployment: Deployment): Simulated {
   const { limits, costs, routing, tenantCap } = deployment;
   const unknown = (): Float64Array => new Float64Array(calls.length).fill(Number.NaN);
-  const result = { ttft: unknown(), prefill: unknown(), decode: unknown(), longestGap: unknown() };
+  const result = {
+    ttft: unknown(),
+    ttftInWholeSteps: unknown(),
+    prefill: unknown(),
+    decode: unknown(),
+    longestGap: unknown(),
+  };
   const router = new Router(routing ?? 'round-robin', deployment.replicas, limits.slots);
   const replicas = router.openRequests.map(
     (_, index): Replica => ({
@@ -106,6 +114,7 @@ export function simulate(calls: readonly Call[], deployment: Deployment): Simula
   const end = (replica: Replica, sequence: Sequence<Sent>, now: number): void => {
     const { index, call, sentAt } = sequence.request;
     result.ttft[index] = sequence.generated > 0 ? sequence.firstTokenAt - sentAt : (call.giveUpAfter as number);
+    result.ttftInWholeSteps[index] = call.frontendSeconds + sequence.firstTokenAt - sequence.queuedAt;
     result.prefill[index] = sequence.firstTokenAt - sequence.scheduledAt;
     result.decode[index] = sequence.tokenAt - sequence.firstTokenAt;
     result.longestGap[index] = sequence.longestGap || Number.NaN;

@@ -8,34 +8,34 @@ import type { Limits } from '../simulator/scheduler.ts';
 import { type Costs, lossOf, type Replay } from './replay-errors.ts';
 
 /**
- * For each cost: its usual value, how far from that it could well be, and the share of the latter by which it is moved to
- * see its effect. Traffic of one size cannot tell the costs apart, and the fit then keeps them near the usual. These are
- * rough proportions of models from one to a hundred billion parameters, and any evidence outweighs them.
+ * For each cost: its usual value, and how far from that it could well be. Traffic of one size cannot tell the costs apart,
+ * and the fit then keeps them near the usual. These are rough proportions of models from one to a hundred billion
+ * parameters, and any evidence outweighs them.
  */
 function priorsOf({ step, perToken }: Pick<Costs, 'step' | 'perToken'>): Record<keyof Costs, Prior> {
   return {
-    step: [step, step, 0.05],
-    perToken: [perToken, perToken, 0.05],
+    step: [step, step],
+    perToken: [perToken, perToken],
     // A decode computes what a token of a prefill does, though a small batch hides some of that.
-    perSequence: [0.75 * perToken, perToken / 2, 0.5],
+    perSequence: [0.75 * perToken, perToken / 2],
     // Some hundred thousand tokens of context double a step.
-    perContextToken: [step / 200_000, step / 100_000, 0.25],
-    perMixedContextToken: [0, step / 200_000, 1],
+    perContextToken: [step / 200_000, step / 100_000],
+    perMixedContextToken: [0, step / 200_000],
     // Attention doubles the cost of a token at a context of some ten thousand.
-    perAttentionPair: [perToken / 50_000, perToken / 50_000, 0.5],
+    perAttentionPair: [perToken / 50_000, perToken / 50_000],
     // At most the tokens that take as long as reading the weights. In the kernel times that casys-kaist/LLMServingSim
     // measured for Llama 8B, it is 47% of those on an RTX PRO 6000, and 60% on an RTX 4090.
-    hiddenTokens: [step / perToken / 2, step / perToken / 2, 0.4],
+    hiddenTokens: [step / perToken / 2, step / perToken / 2],
     // The width of the stairs differs from card to card, so none is assumed.
-    perPaddingTo64: [0, perToken / 2, 0.5],
-    perPaddingTo128: [0, perToken / 2, 0.5],
-    perPaddingTo256: [0, perToken / 2, 0.5],
-    handoff: [0.003, 0.02, 0.15],
-    tokenizePerToken: [0, 3e-6, 0.5],
+    perPaddingTo64: [0, perToken / 2],
+    perPaddingTo128: [0, perToken / 2],
+    perPaddingTo256: [0, perToken / 2],
+    handoff: [0.003, 0.02],
+    tokenizePerToken: [0, 3e-6],
   };
 }
 
-type Prior = [usual: number, spread: number, probe: number];
+type Prior = [usual: number, spread: number];
 const priorList = (costs: Costs) => Object.entries(priorsOf(costs)) as [keyof Costs, Prior][];
 
 function totalLoss(costs: Costs, errors: readonly number[]): number {
@@ -43,8 +43,8 @@ function totalLoss(costs: Costs, errors: readonly number[]): number {
   return sum(errors.map(lossOf)) + ERRORS_FOR_ONE * sum(oddities);
 }
 
-/** The errors of one request, and of its neighbours, go together. So about this many of them count as one. */
-const ERRORS_FOR_ONE = 8;
+/** The errors of one request go together. So about this many of them count as one. */
+const ERRORS_FOR_ONE = 3;
 /** Costs that are as good can differ in their loss by about this factor. */
 const LOSS_FACTOR_BY_LUCK = 1.1;
 /** The recording is cut into this many stretches, to see how much the costs depend on each. */
@@ -76,7 +76,7 @@ export interface CostFit {
 
 /**
  * The loss is rugged, since the least change moves some request into another step. A fit that only went downhill would
- * stop at the first lucky costs. The slopes are measured across those bumps, so it follows them even a little uphill, and
+ * stop at the first lucky costs. The slopes do not have those bumps, so it follows them even a little uphill, and
  * takes the mean of the later rounds (Polyak-Ruppert averaging).
  */
 export function fitCosts(replay: Replay, limits: Limits, start: Costs, rounds: number): CostFit {
@@ -119,24 +119,10 @@ export function fitCosts(replay: Replay, limits: Limits, start: Costs, rounds: n
 /** Measures each cost's effect on each error. Returns a function that gives the costs that would cancel some errors. */
 function linearized(replay: Replay, limits: Limits, around: Costs, errors: readonly number[]) {
   const priors = priorList(around);
-  // A small change can move a request into another step, or behind another prompt. Such a jump is no slope.
-  const jumps = errors.map(() => 0);
-  const slopes = priors.map(([name, [, size, probe]]) => {
-    // Neither probe may be `around` itself, or the luck in its errors would be in the slope too, and pull the cost off 0.
-    const low = around[name] + (around[name] > probe * size ? -1 : 0.25) * probe * size;
-    const high = low + 2 * probe * size;
-    const [below, above] = [low, high].map((value) => replay.errors(limits, { ...around, [name]: value }));
-    return errors.map((error, index) => {
-      const [from, to] = [below?.[index] ?? 0, above?.[index] ?? 0];
-      const onLine = from + ((to - from) * (around[name] - low)) / (high - low);
-      jumps[index] = Math.max(jumps[index] as number, Math.abs(error - onLine));
-      return ((to - from) * size) / (high - low);
-    });
-  });
-  // But for the jumps, these weights make least squares minimize `lossOf`.
-  const weights = errors.map(
-    (error, index) => 1 / lossOf(error) / (1 + (jumps[index] as number) ** 2) / ERRORS_FOR_ONE,
-  );
+  const spreads = priors.map(([name, [, spread]]): [keyof Costs, number] => [name, spread]);
+  const slopes = replay.slopes(limits, around, spreads);
+  // These weights make least squares minimize `lossOf`.
+  const weights = errors.map((error) => 1 / lossOf(error) / ERRORS_FOR_ONE);
   const dot = (a: readonly number[], b: readonly number[]): number =>
     a.reduce((total, value, index) => total + value * (b[index] as number) * (weights[index] as number), 0);
   const curvature = slopes.map((a) => slopes.map((b) => dot(a, b)));

@@ -44,6 +44,8 @@ const MAX_FITTED_REQUESTS = 400;
 /** Long answers take longer to replay, so fewer are taken, down to a number that can still fix the costs. */
 const MAX_FITTED_WORK = 300_000;
 const MIN_FITTED_REQUESTS = 50;
+/** It moves a time by nanoseconds, which is still far more than the rounding of a double. */
+const TRACE_SHARE = 1e-9;
 
 interface Observation {
   index: number;
@@ -89,13 +91,40 @@ export class Replay {
    * `waitsOnly`, those that say nothing of a queue are 0.
    */
   errors(limits: Limits, costs: Costs, waitsOnly = false): number[] {
-    const simulated = simulateWith(this.calls, { limits, costs, replicas: this.#replicas });
+    return this.#errorsOf(this.#simulate(limits, costs), waitsOnly ? MIN_QUEUED_STEPS * costs.step : undefined);
+  }
+
+  /**
+   * How each error changes with each cost, for a change of the given size, if every step kept the requests that it has.
+   *
+   * Trying such a change would not tell. It moves some request into another step, or evicts another prefix, and every later
+   * time jumps. So each cost is moved by a trace, which alters no choice of the scheduler. A TTFT is then taken in whole
+   * steps, since the rest of the step that a request arrives during would follow every step since the engine was last idle.
+   */
+  slopes(limits: Limits, costs: Costs, changes: readonly [name: keyof Costs, size: number][]): number[][] {
+    const errorsAt = (moved: Costs): number[] => {
+      const simulated = this.#simulate(limits, moved);
+      return this.#errorsOf({ ...simulated, ttft: simulated.ttftInWholeSteps });
+    };
+    const before = errorsAt(costs);
+    return changes.map(([name, size]) =>
+      errorsAt({ ...costs, [name]: costs[name] + TRACE_SHARE * size }).map(
+        (error, index) => (error - (before[index] as number)) / TRACE_SHARE,
+      ),
+    );
+  }
+
+  #simulate(limits: Limits, costs: Costs): Simulated {
+    return simulateWith(this.calls, { limits, costs, replicas: this.#replicas });
+  }
+
+  #errorsOf(simulated: Simulated, minQueuedSeconds?: number): number[] {
     return this.#observations.map(({ index, kind, seconds }) => {
       // A TTFT that is an estimate says nothing, but the time to the end of the reply is measured all the same.
       const estimated = this.calls[index]?.row.ttftEstimated ? (simulated.ttft[index] as number) : 0;
-      if (waitsOnly && kind !== 'ttft' && !estimated) return 0;
+      if (minQueuedSeconds && kind !== 'ttft' && !estimated) return 0;
       const replayed = (simulated[kind][index] as number) + estimated;
-      if (waitsOnly && Math.abs(replayed - seconds) < MIN_QUEUED_STEPS * costs.step) return 0;
+      if (minQueuedSeconds && Math.abs(replayed - seconds) < minQueuedSeconds) return 0;
       const error = Math.log(replayed / seconds) / USUAL_ERRORS[kind];
       return Number.isFinite(error) ? error : 0;
     });
