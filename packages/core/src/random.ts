@@ -10,6 +10,16 @@ export function xorshift(seed = 0x2545f491): () => number {
 }
 
 /** A standard normal value, by the Box-Muller transform. */
-export function normal(random: () => number): number {
+function normal(random: () => number): number {
   return Math.sqrt(-2 * Math.log(1 - random())) * Math.cos(2 * Math.PI * random());
+}
+
+/**
+ * An even `count` of lists of `length` normal deviates, of which every second mirrors the one before (antithetic variates). A few
+ * independent draws lean to one side, and with a fixed seed they would lean the same way for everybody.
+ */
+export function mirroredNormals(count: number, length: number): number[][] {
+  const random = xorshift();
+  const drawn = Array.from({ length: count / 2 }, () => Array.from({ length }, () => normal(random)));
+  return drawn.flatMap((deviates) => [deviates, deviates.map((deviate) => -deviate)]);
 }

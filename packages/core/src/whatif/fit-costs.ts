@@ -2,7 +2,7 @@
 
 import type { SavedEngineModel } from '../engine/saved-model.ts';
 import { quantile, sum } from '../numbers.ts';
-import { normal, xorshift } from '../random.ts';
+import { mirroredNormals } from '../random.ts';
 import type { RequestRow } from '../row.ts';
 import type { Limits } from '../simulator/scheduler.ts';
 import { type Costs, lossOf, type Replay } from './replay-errors.ts';
@@ -105,12 +105,11 @@ export function fitCosts(replay: Replay, limits: Limits, start: Costs, rounds: n
     costs: mean,
     // A wild bootstrap: each stretch's errors get a random factor, and the fit takes one step on those.
     resample(count) {
-      const [random, left] = [xorshift(), replay.errors(limits, mean)];
-      return Array.from({ length: count }, () => {
-        const factors = Array.from({ length: STRETCHES }, () => normal(random));
+      const left = replay.errors(limits, mean);
+      return mirroredNormals(count, STRETCHES + priorList(mean).length).map((factors) => {
         const factorAt = (index: number): number => factors[Math.floor((index * STRETCHES) / left.length)] ?? 0;
         const drawn = left.map((error, index) => error * factorAt(index));
-        return solve(drawn, 1, mean, () => normal(random));
+        return solve(drawn, 1, mean, factors.slice(STRETCHES));
       });
     },
   };
@@ -127,9 +126,10 @@ function linearized(replay: Replay, limits: Limits, around: Costs, errors: reado
     a.reduce((total, value, index) => total + value * (b[index] as number) * (weights[index] as number), 0);
   const curvature = slopes.map((a) => slopes.map((b) => dot(a, b)));
 
-  return (toCancel: readonly number[], share: number, from = around, drawn?: () => number): Costs => {
+  return (toCancel: readonly number[], share: number, from = around, priorPulls?: readonly number[]): Costs => {
     const pulls = priors.map(
-      ([name, [usual, size]], index) => (drawn?.() ?? (usual - from[name]) / size) - dot(slopes[index] ?? [], toCancel),
+      ([name, [usual, size]], index) =>
+        (priorPulls?.[index] ?? (usual - from[name]) / size) - dot(slopes[index] ?? [], toCancel),
     );
     // No cost is negative, and the two that set the scale at most halve in a round.
     const floors = priors.map(([name, [, size]]) =>

@@ -1,5 +1,5 @@
 // Simulates a model under changed settings: once at its best fit, or many times over all that is unsure.
-import { normal, xorshift } from '../random.ts';
+import { mirroredNormals, xorshift } from '../random.ts';
 import type { Simulated } from '../simulator/simulate.ts';
 import { type Figures, simulatedFigures } from './figures.ts';
 import type { Model } from './present.ts';
@@ -39,12 +39,16 @@ export function runOf(model: Model, set: Settings, costs = model.costs[0] as Cos
 export function runsOf(model: Model, set: Settings, seen?: Simulated): Simulated[] {
   const best = runOf(model, set);
   const random = xorshift();
-  const factorFor = (size: keyof Simulated['stepSize']): number => {
+  const factorFor = (size: keyof Simulated['stepSize'], deviate = 0): number => {
     const doublings = Math.abs(Math.log2(best.stepSize[size] / (seen ?? best).stepSize[size])) || 0;
-    return Math.exp(normal(random) * ERROR_FOR_EACH_DOUBLING * doublings);
+    return Math.exp(deviate * ERROR_FOR_EACH_DOUBLING * doublings);
   };
-  const others = model.costs.slice(1).map((costs) => {
-    const bent = { step: costs.step * factorFor('sequences'), perToken: costs.perToken * factorFor('prefillTokens') };
+  const others = mirroredNormals(model.costs.length - 1, 2).map(([ofDecodes, ofPrefills], index) => {
+    const costs = model.costs[index + 1] as Costs;
+    const bent = {
+      step: costs.step * factorFor('sequences', ofDecodes),
+      perToken: costs.perToken * factorFor('prefillTokens', ofPrefills),
+    };
     return runOf(model, set, { ...costs, ...bent }, random);
   });
   return [best, ...others];
