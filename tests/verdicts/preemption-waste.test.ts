@@ -1,5 +1,6 @@
-import { rowOf, wasteOf } from '@tokenwait/core';
-import { expect, test } from 'vitest';
+import { rowOf, sum, wasteOf } from '@tokenwait/core';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { Scheduler } from '../../packages/core/src/simulator/scheduler.ts';
 import { CARDS, chats, simulate, track } from '../kit/virtual-engine.ts';
 
 const card = CARDS['a fast card with large batches'];
@@ -24,4 +25,17 @@ test('what a preempted stream computes again is waste, and with room in the KV c
   expect(preemptedTokens).toBeLessThan(1.2 * 560);
   expect(engineShare.preempted).toBeGreaterThan(0);
   expect(wasteWith(20_000)).toMatchObject({ preemptedTokens: 0, engineShare: { preempted: 0 } });
+});
+
+test('streams that resume in one step share its time, and do not each claim all of it', () => {
+  const crowd = [...Array(16).keys()].map((index) => ({ at: 12.5 + index / 20, tokens: 150, output: 600 }));
+  const all = [...calls.slice(0, -2), { at: 12.1, tokens: 5000, output: 500 }, ...crowd];
+  const steps = vi.spyOn(Scheduler.prototype, 'startStep');
+  onTestFinished(() => steps.mockRestore());
+  const { spans } = track(simulate({ ...card, limits: { ...card.limits, kvTokens: 13_000 } }, all));
+  const truth =
+    sum(steps.mock.results.map(({ value }) => value?.prefillTokens ?? 0)) - sum(all.map(({ tokens }) => tokens));
+  const found = sum([...spans.values()].map((span) => span['tokenwait.preempted.tokens'] ?? 0));
+  expect(found / truth).toBeGreaterThan(0.8);
+  expect(found / truth).toBeLessThan(1.1);
 });

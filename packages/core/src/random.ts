@@ -15,8 +15,8 @@ function normal(random: () => number): number {
 }
 
 /**
- * An even `count` of lists of `length` normal deviates, of which every second mirrors the one before (antithetic variates). A few
- * independent draws lean to one side, and with a fixed seed they would lean the same way for everybody.
+ * An even `count` of lists of `length` normal deviates, of which every second mirrors the one before (antithetic
+ * variates). A few independent draws lean to one side, and with a fixed seed they would lean the same way for everybody.
  */
 export function mirroredNormals(count: number, length: number): number[][] {
   const random = xorshift();

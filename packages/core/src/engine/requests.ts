@@ -27,7 +27,18 @@ interface State extends QueuedRequest, StreamPosition {
    */
   paused?: boolean;
   /** In which other streams had tokens and it had none. */
-  absences: readonly Interval[];
+  absences: readonly Absence[];
+}
+
+export interface Absence extends Interval {
+  /** What the stream had in its context when it resumed, and the sum of that over all that resumed in the same step. */
+  own: Context;
+  together: Context;
+}
+
+export interface Context {
+  promptBytes: number;
+  chunks: number;
 }
 
 export type TrackedRequest = Readonly<State>;
@@ -72,6 +83,8 @@ export class EngineRequests {
   readonly #endings = new Series<{ at: number; sequences: number }>(MAX_ENDINGS);
   readonly #longestPrefillSeconds: (request: TrackedRequest) => number;
   #sequences = 0;
+  /** The streams that resumed in the latest step in which any did. */
+  #resumed = { step: -1, promptBytes: 0, chunks: 0 };
   #ended: OurCounts['ended'] = { requests: 0, promptTokens: 0 };
   /** When a request last came or left. */
   changedAt = 0;
@@ -152,7 +165,11 @@ export class EngineRequests {
       request.paused === undefined &&
       absences.length < MAX_ABSENCES
     ) {
-      request.absences = [...absences, { from: lastOutputAt, to: at }];
+      if (this.#resumed.step !== stepNumber) this.#resumed = { step: stepNumber, promptBytes: 0, chunks: 0 };
+      const own = { promptBytes: request.prompt?.bytes ?? 0, chunks: request.chunks / request.sequences };
+      this.#resumed.promptBytes += own.promptBytes;
+      this.#resumed.chunks += own.chunks;
+      request.absences = [...absences, { from: lastOutputAt, to: at, own, together: this.#resumed }];
     }
   }
 

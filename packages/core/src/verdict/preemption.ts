@@ -3,9 +3,8 @@
 // vllm/v1/core/sched/scheduler.py). No reply or metric counts those tokens. But they lengthen the steps that lead up to the
 // stream's next token, and no prefill that we know claims that time.
 import type { EngineModel } from '../engine/engine-model.ts';
-import type { Interval } from '../engine/evidence.ts';
 import { prefillSeconds, promptTokens } from '../engine/prefill-cost.ts';
-import type { TrackedRequest } from '../engine/requests.ts';
+import type { Absence, Context, TrackedRequest } from '../engine/requests.ts';
 import { timelineOf } from './timeline.ts';
 
 export interface RepeatedWork {
@@ -26,7 +25,7 @@ export function repeatedWorkOf(request: TrackedRequest, engine: EngineModel): Re
   return total;
 }
 
-function resumeOf(request: TrackedRequest, absence: Interval, engine: EngineModel): RepeatedWork | undefined {
+function resumeOf(request: TrackedRequest, absence: Absence, engine: EngineModel): RepeatedWork | undefined {
   const from = Math.max(absence.from, absence.to - engine.longestPrefillSeconds(request));
   const evidence = engine.evidenceAround({ from, to: absence.to }, undefined, request.rank);
   if (evidence.severalEngines) return undefined;
@@ -41,6 +40,9 @@ function resumeOf(request: TrackedRequest, absence: Interval, engine: EngineMode
     if (!slice?.excess || slice.to <= absence.from) break;
     seconds += (unclaimed[index] ?? 0) / slice.slowdown;
   }
+  // When blocks come free, several streams often resume at once. We cannot tell whose blocks had stayed in the cache.
+  const tokensIn = ({ promptBytes, chunks }: Context): number => promptBytes * evidence.learned.tokensPerByte + chunks;
+  seconds *= tokensIn(absence.own) / tokensIn(absence.together);
   const context = prompt + (request.outputTokens ?? request.chunks) / request.sequences;
   const allAgain = prefillSeconds(cost, { tokens: context, cached: 0 });
   return { tokens: Math.round(context * Math.min(1, seconds / allAgain)), seconds: Math.min(seconds, allAgain) };
