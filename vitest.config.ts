@@ -11,11 +11,19 @@ export default defineConfig({
         test: {
           name: 'quick',
           include: ['packages/*/src/**/*.test.ts', 'tests/**/*.test.ts'],
-          exclude: ['tests/real/**', 'tests/faults/soak.test.ts'],
+          exclude: ['tests/real/**', 'tests/accuracy/**', 'tests/faults/soak.test.ts'],
           testTimeout: 30_000,
         },
       },
       { test: { name: 'soak', include: ['tests/faults/soak.test.ts'], testTimeout: 0 } },
+      {
+        test: {
+          name: 'flood',
+          include: ['tests/accuracy/flood.test.ts'],
+          globalSetup: ['tests/real/global-setup.ts'],
+          testTimeout: 300_000,
+        },
+      },
       {
         test: {
           name: 'real',

@@ -25,13 +25,14 @@ export function promtool(args: string[], input?: string): { status: number | nul
   return { status, output: stdout + stderr };
 }
 
-/** Runs the example's configuration and rules, with another target and every interval at 1 s. */
-export async function startPrometheus(adminUrl: string): Promise<Prometheus> {
+/** Runs the example's configuration and rules, with another target. Every interval is 1 s, unless `shippedIntervals` is set. */
+export async function startPrometheus(adminUrl: string, { shippedIntervals = false } = {}): Promise<Prometheus> {
   const folder = await mkdtemp(join(tmpdir(), 'tokenwait-prometheus-'));
   const example = await readFile(inRepository('examples/prometheus/prometheus.yml'), 'utf8');
   if (!example.includes('"proxy:8081"')) throw new Error('The example no longer scrapes proxy:8081.');
-  const config = example.replace('proxy:8081', new URL(adminUrl).host).replace(/_interval: \w+/g, '_interval: 1s');
-  await writeFile(join(folder, 'prometheus.yml'), config);
+  const config = example.replace('proxy:8081', new URL(adminUrl).host);
+  const quickened = config.replace(/_interval: \w+/g, '_interval: 1s');
+  await writeFile(join(folder, 'prometheus.yml'), shippedIntervals ? config : quickened);
   await copyFile(inRepository('examples/prometheus/rules.yml'), join(folder, 'rules.yml'));
   const address = `127.0.0.1:${await freePort()}`;
   const child = startChild(tool('prometheus'), [
