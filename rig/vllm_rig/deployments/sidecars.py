@@ -46,8 +46,13 @@ def sticky_histories(rng: random.Random) -> Events:
     return _sticky(_turns(rng))
 
 
+def many_scattered_histories(rng: random.Random) -> Events:
+    """Three times as many agents, and round-robin routing."""
+    return (call for _, call in _turns(rng, agents=24, apart_seconds=3))
+
+
 def many_sticky_histories(rng: random.Random) -> Events:
-    """Three times as many, so that the system prompt, which each replica must compute once, counts for less."""
+    """As many, each on one replica, so that the system prompt, which each replica must compute once, counts for less."""
     return _sticky(_turns(rng, agents=24, apart_seconds=3))
 
 
@@ -72,7 +77,15 @@ async def front(stage: "Stage") -> str:
 
 
 DEPLOYMENT = Deployment(
-    [scattered_histories, sticky_histories, many_sticky_histories, leaving, preempting_on_one, one_slow_replica],
+    [
+        scattered_histories,
+        sticky_histories,
+        many_scattered_histories,
+        many_sticky_histories,
+        leaving,
+        preempting_on_one,
+        one_slow_replica,
+    ],
     [Engine(), Engine()],
     front,
 )
