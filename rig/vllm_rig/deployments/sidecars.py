@@ -52,7 +52,7 @@ def many_scattered_histories(rng: random.Random) -> Events:
 
 
 def many_sticky_histories(rng: random.Random) -> Events:
-    """As many, each on one replica, so that the system prompt, which each replica must compute once, counts for less."""
+    """As many, each on one replica. The system prompt, which each replica must compute once, then counts for less."""
     return _sticky(_turns(rng, agents=24, apart_seconds=3))
 
 
