@@ -142,9 +142,10 @@ function linearized(replay: Replay, limits: Limits, around: Costs, errors: reado
         moves[own] = Math.max(floors[own] as number, ((pulls[own] as number) - others) / ((row[own] as number) + 1));
       });
     }
+    // Rounded, so that the page and the terminal replay the very same costs though their logarithms differ in the last bit.
     const moved = priors.map(([name, [, size]], index) => [
       name,
-      from[name] + size * Math.max(floors[index] as number, share * (moves[index] as number)),
+      Math.fround(from[name] + size * Math.max(floors[index] as number, share * (moves[index] as number))),
     ]);
     return Object.fromEntries(moved);
   };

@@ -102,16 +102,26 @@ export class Replay {
    * steps, since the rest of the step that a request arrives during would follow every step since the engine was last idle.
    */
   slopes(limits: Limits, costs: Costs, changes: readonly [name: keyof Costs, size: number][]): number[][] {
-    const errorsAt = (moved: Costs): number[] => {
+    const timesAt = (moved: Costs): number[] => {
       const simulated = this.#simulate(limits, moved);
-      return this.#errorsOf({ ...simulated, ttft: simulated.ttftInWholeSteps });
+      const inWholeSteps = { ...simulated, ttft: simulated.ttftInWholeSteps };
+      return this.#observations.map((observation) => this.#timeOf(observation, inWholeSteps));
     };
-    const before = errorsAt(costs);
+    const before = timesAt(costs);
+    // No logarithm here: its last bit differs between JavaScript engines, and dividing by the trace would magnify that.
     return changes.map(([name, size]) =>
-      errorsAt({ ...costs, [name]: costs[name] + TRACE_SHARE * size }).map(
-        (error, index) => (error - (before[index] as number)) / TRACE_SHARE,
-      ),
+      timesAt({ ...costs, [name]: costs[name] + TRACE_SHARE * size }).map((seconds, index) => {
+        const { kind } = this.#observations[index] as Observation;
+        const slope = (seconds / (before[index] as number) - 1) / TRACE_SHARE / USUAL_ERRORS[kind];
+        return Number.isFinite(slope) ? slope : 0;
+      }),
     );
+  }
+
+  /** A TTFT that is an estimate says nothing, but the time to the end of the reply is measured all the same. */
+  #timeOf({ index, kind }: Observation, simulated: Simulated): number {
+    const estimated = this.calls[index]?.row.ttftEstimated ? (simulated.ttft[index] as number) : 0;
+    return (simulated[kind][index] as number) + estimated;
   }
 
   #simulate(limits: Limits, costs: Costs): Simulated {
@@ -119,11 +129,10 @@ export class Replay {
   }
 
   #errorsOf(simulated: Simulated, minQueuedSeconds?: number): number[] {
-    return this.#observations.map(({ index, kind, seconds }) => {
-      // A TTFT that is an estimate says nothing, but the time to the end of the reply is measured all the same.
-      const estimated = this.calls[index]?.row.ttftEstimated ? (simulated.ttft[index] as number) : 0;
-      if (minQueuedSeconds && kind !== 'ttft' && !estimated) return 0;
-      const replayed = (simulated[kind][index] as number) + estimated;
+    return this.#observations.map((observation) => {
+      const { index, kind, seconds } = observation;
+      if (minQueuedSeconds && kind !== 'ttft' && !this.calls[index]?.row.ttftEstimated) return 0;
+      const replayed = this.#timeOf(observation, simulated);
       if (minQueuedSeconds && Math.abs(replayed - seconds) < minQueuedSeconds) return 0;
       const error = Math.log(replayed / seconds) / USUAL_ERRORS[kind];
       return Number.isFinite(error) ? error : 0;
