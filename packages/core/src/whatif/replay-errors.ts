@@ -91,7 +91,15 @@ export class Replay {
    * `waitsOnly`, those that say nothing of a queue are 0.
    */
   errors(limits: Limits, costs: Costs, waitsOnly = false): number[] {
-    return this.#errorsOf(this.#simulate(limits, costs), waitsOnly ? MIN_QUEUED_STEPS * costs.step : undefined);
+    const simulated = this.#simulate(limits, costs);
+    return this.#observations.map((observation) => {
+      const { index, kind, seconds } = observation;
+      if (waitsOnly && kind !== 'ttft' && !this.calls[index]?.row.ttftEstimated) return 0;
+      const replayed = this.#timeOf(observation, simulated);
+      if (waitsOnly && Math.abs(replayed - seconds) < MIN_QUEUED_STEPS * costs.step) return 0;
+      const error = Math.log(replayed / seconds) / USUAL_ERRORS[kind];
+      return Number.isFinite(error) ? error : 0;
+    });
   }
 
   /**
@@ -126,17 +134,6 @@ export class Replay {
 
   #simulate(limits: Limits, costs: Costs): Simulated {
     return simulateWith(this.calls, { limits, costs, replicas: this.#replicas });
-  }
-
-  #errorsOf(simulated: Simulated, minQueuedSeconds?: number): number[] {
-    return this.#observations.map((observation) => {
-      const { index, kind, seconds } = observation;
-      if (minQueuedSeconds && kind !== 'ttft' && !this.calls[index]?.row.ttftEstimated) return 0;
-      const replayed = this.#timeOf(observation, simulated);
-      if (minQueuedSeconds && Math.abs(replayed - seconds) < minQueuedSeconds) return 0;
-      const error = Math.log(replayed / seconds) / USUAL_ERRORS[kind];
-      return Number.isFinite(error) ? error : 0;
-    });
   }
 }
 
