@@ -1,5 +1,8 @@
-// vLLM's pool of KV blocks and its prefix cache (vllm/v1/core/block_pool.py). Blocks that belong to the same requests
-// are kept as one run with a count, so the work for a request does not grow with the length of its prompt.
+// vLLM's pool of KV blocks and its prefix cache (vllm/v1/core/block_pool.py).
+//
+// A request shares only the blocks that it hits when it is admitted. It computes the rest into blocks of its own, even
+// while another request computes the same text, and vLLM never merges the two. So under a prefill threshold, where many
+// prompts advance side by side, a popular prefix can fill the cache several times over.
 
 /** A part of a prompt that other prompts have too. Equal keys mean equal text, from the prompt's start to `endToken`. */
 export interface SharedPrefix {
@@ -7,13 +10,11 @@ export interface SharedPrefix {
   endToken: number;
 }
 
-class Run {
-  /** How many of its blocks, from the first on, are in the cache. */
-  blocks = 0;
-  users = 0;
-  /** Its neighbours in the list of unused runs. */
-  older: Run = this;
-  newer: Run = this;
+/** A stretch of text: from one shared prefix's end to the next, or what only one sequence has. It stands in for hashes. */
+class Passage {
+  /** For each block's worth of it, the copy that was cached first. */
+  readonly blocks: (Block | undefined)[] = [];
+  cachedBlocks = 0;
   readonly key: SharedPrefix['key'] | undefined;
 
   constructor(key?: SharedPrefix['key']) {
@@ -21,11 +22,24 @@ class Run {
   }
 }
 
-/** One sequence's blocks: a run for each of its shared prefixes, and then one of its own. */
+class Block {
+  users = 0;
+  /** What it holds, once it is full. */
+  passage: Passage | undefined;
+  place = 0;
+  nextCopy: Block | undefined;
+  /** Its neighbours in the list of cached blocks that nobody uses. */
+  older: Block = this;
+  newer: Block = this;
+}
+
+/** One sequence's blocks. */
 export class BlockTable {
-  readonly own = new Run();
-  held: Run[] = [];
-  /** How many tokens fit in the blocks that it holds. */
+  readonly own = new Passage();
+  blocks: Block[] = [];
+  /** How many of them, from the first on, can be found in the cache. */
+  cachedBlocks = 0;
+  /** How many tokens fit in them. */
   capacityTokens = 0;
   readonly prefixes: readonly SharedPrefix[];
 
@@ -38,9 +52,9 @@ export class BlockTable {
 export class KvCache {
   readonly #blockTokens: number;
   readonly #size: number;
-  readonly #byKey = new Map<SharedPrefix['key'], Run>();
-  /** The head of a circular list of the unused runs. The one after it was released longest ago. */
-  readonly #unused = new Run();
+  readonly #byKey = new Map<SharedPrefix['key'], Passage>();
+  /** The head of a circular list. The block after it was released longest ago. */
+  readonly #unused = new Block();
   #freeBlocks: number;
   /** Of the free blocks, those with no content. They are taken first. */
   #emptyBlocks: number;
@@ -54,99 +68,121 @@ export class KvCache {
     return 1 - this.#freeBlocks / this.#size;
   }
 
-  /** The longest run of whole blocks from the start. The last token is always computed: the next one is sampled from it. */
-  cachedTokens(table: BlockTable, tokens: number): number {
-    let found = 0;
-    for (let index = 0; index <= table.prefixes.length; index++) {
-      const end = this.#endBlock(table, index);
-      found = Math.min(end, found + (this.#runOf(table, index)?.blocks ?? 0));
-      if (found < end) break;
-    }
-    return Math.min(found, Math.floor((tokens - 1) / this.#blockTokens)) * this.#blockTokens;
+  /** Takes the blocks that a sequence hits, and returns their tokens. Undefined if the rest of its `tokens` would not fit. */
+  admit(table: BlockTable, tokens: number): number | undefined {
+    // The last token is always computed: the next one is sampled from it.
+    const hit = this.#hitOf(table, Math.floor((tokens - 1) / this.#blockTokens));
+    const inUse = hit.reduce((count, { users }) => count + Math.sign(users), 0);
+    if (Math.ceil(tokens / this.#blockTokens) - inUse > this.#freeBlocks) return undefined;
+    for (const block of hit) if (block.users++ === 0) unlink(block);
+    this.#freeBlocks -= hit.length - inUse;
+    table.blocks = hit;
+    table.cachedBlocks = hit.length;
+    table.capacityTokens = hit.length * this.#blockTokens;
+    return table.capacityTokens;
   }
 
-  fits(table: BlockTable, tokens: number): boolean {
-    const blocks = Math.ceil(tokens / this.#blockTokens);
-    let needed = 0;
-    for (let index = Math.max(0, table.held.length - 1); this.#endBlock(table, index - 1) < blocks; index++) {
-      const run = this.#runOf(table, index);
-      const wanted = this.#blocksIn(table, index, blocks);
-      needed += run?.users ? Math.max(0, wanted - run.blocks) : Math.max(wanted, run?.blocks ?? 0);
-    }
-    return needed <= this.#freeBlocks;
-  }
-
-  /** Takes the blocks for a sequence's first `tokens`, or nothing if they do not all fit. */
+  /** Takes the blocks for a sequence's first `tokens`, or nothing if they do not all fit. Those that it fills are cached at once. */
   grow(table: BlockTable, tokens: number): boolean {
-    if (!this.fits(table, tokens)) return false;
-    const blocks = Math.ceil(tokens / this.#blockTokens);
-    let added = 0;
-    for (let index = Math.max(0, table.held.length - 1); this.#endBlock(table, index - 1) < blocks; index++) {
-      const run = table.held[index] ?? this.#hold(table, index);
-      const more = Math.max(0, this.#blocksIn(table, index, blocks) - run.blocks);
-      run.blocks += more;
-      added += more;
-    }
-    while (this.#emptyBlocks < added) this.#evict(this.#unused.newer, added - this.#emptyBlocks);
-    this.#emptyBlocks -= added;
-    this.#freeBlocks -= added;
-    table.capacityTokens = blocks * this.#blockTokens;
+    const added = Math.ceil(tokens / this.#blockTokens) - table.blocks.length;
+    if (added > this.#freeBlocks) return false;
+    for (let count = 0; count < added; count++) table.blocks.push(this.#take());
+    table.capacityTokens = table.blocks.length * this.#blockTokens;
+    this.#cacheFullBlocks(table, tokens);
     return true;
   }
 
   release(table: BlockTable, computedTokens: number): void {
-    const last = table.held.at(-1);
+    this.#cacheFullBlocks(table, Math.min(computedTokens, table.capacityTokens));
     // The tail is evicted first, because it is of no use without the head.
-    for (const run of table.held.reverse()) {
-      if (--run.users > 0) continue;
-      this.#freeBlocks += run.blocks;
-      [run.older, run.newer] = [this.#unused.older, this.#unused];
-      run.older.newer = run.newer.older = run;
+    for (const block of table.blocks.reverse()) {
+      if (--block.users > 0) continue;
+      this.#freeBlocks++;
+      if (block.passage) append(this.#unused, block);
+      else this.#emptyBlocks++;
     }
-    // Only whole blocks are cached.
-    if (last === table.own && computedTokens < table.capacityTokens) this.#evict(last, 1);
-    table.held = [];
-    table.capacityTokens = 0;
+    table.blocks = [];
+    table.cachedBlocks = table.capacityTokens = 0;
   }
 
-  #endBlock({ prefixes }: BlockTable, index: number): number {
-    if (index < 0) return 0;
-    return index < prefixes.length ? Math.floor((prefixes[index]?.endToken ?? 0) / this.#blockTokens) : Infinity;
-  }
-
-  /** How many of a sequence's first `blocks` lie in one of its runs. */
-  #blocksIn(table: BlockTable, index: number, blocks: number): number {
-    return Math.min(blocks, this.#endBlock(table, index)) - this.#endBlock(table, index - 1);
-  }
-
-  #runOf(table: BlockTable, index: number): Run | undefined {
-    const prefix = table.prefixes[index];
-    return prefix ? this.#byKey.get(prefix.key) : table.own;
-  }
-
-  #hold(table: BlockTable, index: number): Run {
-    const run = this.#runOf(table, index) ?? new Run(table.prefixes[index]?.key);
-    if (run.key !== undefined) this.#byKey.set(run.key, run);
-    if (run.users++ === 0) {
-      this.#freeBlocks -= run.blocks;
-      unlink(run);
+  /** The longest run of cached blocks from the start. */
+  #hitOf(table: BlockTable, atMostBlocks: number): Block[] {
+    const hit: Block[] = [];
+    for (let index = 0; hit.length < atMostBlocks; index++) {
+      const prefix = table.prefixes[index];
+      const passage = prefix ? this.#byKey.get(prefix.key) : table.own;
+      const end = Math.min(atMostBlocks, this.#endBlockOf(prefix));
+      for (let place = 0; hit.length < end; place++) {
+        const block = passage?.blocks[place];
+        if (!block) return hit;
+        hit.push(block);
+      }
     }
-    table.held.push(run);
-    return run;
+    return hit;
   }
 
-  #evict(run: Run, atMostBlocks: number): void {
-    const blocks = Math.min(run.blocks, atMostBlocks);
-    run.blocks -= blocks;
-    this.#emptyBlocks += blocks;
-    if (run.blocks > 0) return;
-    unlink(run);
-    if (run.key !== undefined) this.#byKey.delete(run.key);
+  #cacheFullBlocks(table: BlockTable, tokens: number): void {
+    const fullBlocks = Math.floor(tokens / this.#blockTokens);
+    for (let index = 0, start = 0; table.cachedBlocks < fullBlocks; index++) {
+      const prefix = table.prefixes[index];
+      const end = Math.min(fullBlocks, this.#endBlockOf(prefix));
+      if (table.cachedBlocks < end) {
+        const passage = prefix ? (this.#byKey.get(prefix.key) ?? new Passage(prefix.key)) : table.own;
+        if (prefix) this.#byKey.set(prefix.key, passage);
+        for (; table.cachedBlocks < end; table.cachedBlocks++)
+          addCopy(passage, table.cachedBlocks - start, table.blocks[table.cachedBlocks] as Block);
+      }
+      start = end;
+    }
+  }
+
+  #endBlockOf(prefix: SharedPrefix | undefined): number {
+    return prefix ? Math.floor(prefix.endToken / this.#blockTokens) : Infinity;
+  }
+
+  #take(): Block {
+    const block = this.#emptyBlocks > 0 ? new Block() : this.#unused.newer;
+    const { passage } = block;
+    if (passage) {
+      unlink(block);
+      removeCopy(passage, block);
+      if (passage.cachedBlocks === 0 && passage.key !== undefined) this.#byKey.delete(passage.key);
+    } else this.#emptyBlocks--;
+    this.#freeBlocks--;
+    block.users = 1;
+    return block;
   }
 }
 
-function unlink(run: Run): void {
-  run.older.newer = run.newer;
-  run.newer.older = run.older;
-  run.older = run.newer = run;
+function addCopy(passage: Passage, place: number, block: Block): void {
+  block.passage = passage;
+  block.place = place;
+  passage.cachedBlocks++;
+  let last = passage.blocks[place];
+  while (last?.nextCopy) last = last.nextCopy;
+  if (last) last.nextCopy = block;
+  else passage.blocks[place] = block;
+}
+
+function removeCopy(passage: Passage, block: Block): void {
+  let before = passage.blocks[block.place] as Block;
+  if (before === block) passage.blocks[block.place] = block.nextCopy;
+  else {
+    while (before.nextCopy !== block) before = before.nextCopy as Block;
+    before.nextCopy = block.nextCopy;
+  }
+  passage.cachedBlocks--;
+  block.passage = block.nextCopy = undefined;
+}
+
+function append(head: Block, block: Block): void {
+  block.older = head.older;
+  block.newer = head;
+  head.older.newer = block;
+  head.older = block;
+}
+
+function unlink(block: Block): void {
+  block.older.newer = block.newer;
+  block.newer.older = block.older;
 }

@@ -87,6 +87,8 @@ export class Scheduler<Request extends Job = Job> {
   #arrived: Sequence<Request>[] = [];
   #current: Step<Request> | undefined;
   #next: Step<Request> | undefined;
+  /** It was refused. Only a release or another's prefill can change that, so until then its long prompt is not looked up again. */
+  #lacksBlocks: Sequence<Request> | undefined;
   #open = 0;
   #preemptions = 0;
   #generatedTokens = 0;
@@ -119,6 +121,7 @@ export class Scheduler<Request extends Job = Job> {
     if (sequence.state === 'ended') return;
     if (sequence.state === 'running') this.#running.splice(this.#running.indexOf(sequence), 1);
     this.#cache.release(sequence.table, sequence.computed);
+    this.#lacksBlocks = undefined;
     sequence.state = 'ended';
     this.#open--;
   }
@@ -167,12 +170,14 @@ export class Scheduler<Request extends Job = Job> {
       if (sequence.tokens === sequence.finalTokens) continue;
       const { computed } = sequence;
       const tokens = Math.min(sequence.tokens - computed, chunkTokens, budget);
-      if (computed + tokens > sequence.table.capacityTokens && !this.#grow(sequence, computed + tokens)) break;
+      const isPrefill = computed < sequence.prefillTokens;
+      if ((isPrefill || computed === sequence.table.capacityTokens) && !this.#grow(sequence, computed + tokens)) break;
       budget -= tokens;
       step.sequences++;
       step.tokens += tokens;
       step.contextTokens += computed;
-      if (computed < sequence.prefillTokens) {
+      if (isPrefill) {
+        this.#lacksBlocks = undefined;
         step.prefillTokens += tokens;
         step.attentionPairs += tokens * (computed + tokens / 2);
       }
@@ -192,8 +197,10 @@ export class Scheduler<Request extends Job = Job> {
       if (sequence) this.#front.pop();
       else [this.#front, this.#back] = [this.#back.reverse(), []];
     }
-    if (!this.#cache.fits(sequence.table, sequence.tokens)) return false;
-    sequence.computed = this.#cache.cachedTokens(sequence.table, sequence.tokens);
+    const hitTokens = sequence === this.#lacksBlocks ? undefined : this.#cache.admit(sequence.table, sequence.tokens);
+    this.#lacksBlocks = hitTokens === undefined ? sequence : undefined;
+    if (hitTokens === undefined) return false;
+    sequence.computed = hitTokens;
     if (Number.isNaN(sequence.scheduledAt)) {
       sequence.scheduledAt = now;
       sequence.computed = Math.max(sequence.computed, Math.min(sequence.request.warmTokens ?? 0, sequence.tokens - 1));
@@ -210,7 +217,8 @@ export class Scheduler<Request extends Job = Job> {
   #grow(sequence: Sequence<Request>, tokens: number): boolean {
     while (!this.#cache.grow(sequence.table, tokens)) {
       const victim = this.#running.pop() as Sequence<Request>;
-      this.#cache.release(victim.table, victim.computed);
+      // With async scheduling, its last token is not known yet, so a block that ends with it has no hash.
+      this.#cache.release(victim.table, victim.computed - (this.#limits.asyncScheduling ? 1 : 0));
       victim.state = 'waiting';
       this.#front.push(victim);
       this.#preemptions++;
