@@ -73,6 +73,19 @@ test('the prefix that was used longest ago is evicted first, from its tail', () 
   expect(cached).toEqual([0, 0, 32, 0, 32, 16]);
 });
 
+test('two requests that prefill one prefix side by side each hold a copy of what the other had not cached', () => {
+  const engine = scheduler({ prefillThreshold: 32 });
+  const job = { promptTokens: 16 * 9, outputTokens: 5, prefixes: [{ key: 'system', endToken: 16 * 8 }] };
+  const [, second] = [engine.add(job), engine.add(job)];
+  for (let now = 0; now < 4; now++) {
+    engine.startStep(now);
+    engine.finishStep(now + 1);
+  }
+  expect(second.cachedTokens).toBe(32);
+  // The first has 8 blocks by now. The second has 9, of which it shares 2.
+  expect(engine.stats.kvCacheUsage).toBe((8 + 9 - 2) / 64);
+});
+
 test('a request that is aborted in mid-step gets no token and frees its blocks', () => {
   const engine = scheduler({});
   const sequence = engine.add(prompt('a', 100, 5));
