@@ -2,7 +2,7 @@
 
 const TRAFFICS = ['mixed', 'azure', 'agents'];
 /** `pace` is the factor on the traffic that keeps the card about 70% busy. */
-const CARDS = { l40s: { seed: 6, pace: 1 }, 'a100-kernels': { seed: 7, pace: 1.75 } };
+const CARDS = { l40s: { seed: 16, pace: 1 }, 'a100-kernels': { seed: 17, pace: 1.75 } };
 const LOADS = { below: 1, above: 2 };
 
 /** The value that each name is given, below saturation and above. Routing is changed with two replicas. */

@@ -1,5 +1,5 @@
 // What one change would do, how sure that is, and who gains and who pays.
-import { median } from '../numbers.ts';
+import { median, quantile } from '../numbers.ts';
 import type { Simulated } from '../simulator/simulate.ts';
 import { keyValue } from '../summary/groups.ts';
 import { groupBy } from '../summary/weighted.ts';
@@ -31,6 +31,8 @@ export interface Refusal {
   missing?: (keyof Settings)[];
 }
 
+/** The share of the runs that a range spans, before its margin. */
+const RUNS_IN_RANGE = 0.9;
 /** The least by which a range reaches past its runs, as a factor and as a share: two real runs differ by about half of it. */
 const MIN_MARGIN_FACTOR = 1.1;
 const MIN_MARGIN_SHARE = 0.02;
@@ -100,8 +102,9 @@ export function predictionOf(
   // Where the present was missed, so may the change be.
   const missed = median(factorsBetween(measured, baseline)) ?? 1;
   const bound = (pick: (...values: number[]) => number, sign: number): Figures => {
+    const edge = combine(all, (values) => quantile(values, 0.5 + (sign * RUNS_IN_RANGE) / 2) as number);
     const figures = combine(
-      [measured, baseline, ...all, ...doubted.map((each) => each.figures)],
+      [measured, baseline, edge, ...doubted.map((each) => each.figures)],
       ([was = 1, is = 1, ...values], seconds) =>
         seconds
           ? pick(...values) * Math.max(MIN_MARGIN_FACTOR, missed, was / is, is / was) ** sign

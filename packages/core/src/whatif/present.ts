@@ -1,6 +1,6 @@
 // Builds a simulation of the deployment as it is, from its recorded requests, and checks it against them.
 import { parseEngineModel, valueIn } from '../engine/saved-model.ts';
-import { highest } from '../numbers.ts';
+import { clamp, highest, sum } from '../numbers.ts';
 import { type RequestRow, waitOf } from '../row.ts';
 import { ROUTINGS, Router, type Routing } from '../simulator/routing.ts';
 import type { Limits } from '../simulator/scheduler.ts';
@@ -11,10 +11,10 @@ import { caveatsOf, misfitOf, obstacleIn } from './caveats.ts';
 import { type Figures, measuredFigures, middleOf, type Target, targetsOf } from './figures.ts';
 import { type EngineFit, fitEngine } from './fit-engine.ts';
 import type { Costs } from './replay-errors.ts';
-import { figuresOf, runsOf } from './runs.ts';
+import { figuresOf, RUNS_IN_ROUND, runsOf } from './runs.ts';
 import { rowsToSimulate } from './select-rows.ts';
 import { LIMIT_NAMES, LIMIT_OF, MAX_REPLICAS, refusalOf, SettingError, type Settings } from './settings.ts';
-import { callsOf, engineOf, type RecordedCall } from './traffic.ts';
+import { callsOf, engineOf, type RecordedCall, workOf } from './traffic.ts';
 
 export interface PresentOptions {
   /** What cannot be learned. It overrides what can. */
@@ -57,8 +57,8 @@ export interface Present {
 
 /** Some 25,000 chats. A search makes about a hundred simulations, and this keeps it to a minute or two. */
 const MAX_WORK = 10_000_000;
-/** Each prediction is made this many times. The truth falls outside nine draws one time in five, so ranges add a margin. */
-const RUNS = 9;
+/** Of a prediction's runs. Together they never take longer than one round of the largest recording. */
+const MAX_ROUNDS = 16;
 /** vLLM's default before 0.35, and a divisor of the later one. */
 const DEFAULT_BLOCK_TOKENS = 16;
 /** A router is taken to follow a policy if this share of its choices do. Our count of open requests is not quite its own. */
@@ -70,7 +70,8 @@ const MAX_ROUTED_CALLS = 2000;
 export function simulatePresent(recorded: readonly RequestRow[], options: PresentOptions = {}): Present {
   if ((options.current?.traffic ?? 1) !== 1 || options.current?.['tenant-concurrency'])
     throw new SettingError('The recording is the current traffic, so traffic and tenant-concurrency go with --set.');
-  const { rows, notes } = rowsToSimulate(recorded, options.maxWork ?? MAX_WORK);
+  const { maxWork = MAX_WORK } = options;
+  const { rows, notes } = rowsToSimulate(recorded, maxWork);
   const present = { requests: Math.round(totalWeight(rows)), measured: measuredFigures(rows), notes };
   const engines = [...new Set(rows.map(engineOf))];
   const refusal = engines.length > MAX_REPLICAS ? `At most ${MAX_REPLICAS} replicas are simulated.` : obstacleIn(rows);
@@ -109,12 +110,13 @@ export function simulatePresent(recorded: readonly RequestRow[], options: Presen
   const { limits, doubts, costs, resample } = fitEngine(fitted, { known, learned, cache }, areRanks);
   const current: Settings = { ...known, routing };
   for (const name of LIMIT_NAMES) if (!doubts[name]?.length) current[name] ??= limits[LIMIT_OF[name]];
+  const rounds = clamp(Math.floor(maxWork / sum(calls.map(({ row }) => workOf(row)))), 1, MAX_ROUNDS);
   const model: Model = {
     calls,
     targets: targetsOf(calls, options.targets),
     counted: [...calls.keys()].filter((index) => waitOf((calls[index] as RecordedCall).row) !== undefined),
     limits,
-    costs: [costs, ...resample(RUNS - 1)],
+    costs: [costs, ...resample(rounds * RUNS_IN_ROUND)],
     current,
     doubts: { ...doubts, routing: routing ? [] : ['least-requests', 'prefix'] },
     placed,

@@ -75,9 +75,9 @@ export function searchOptions(present: Present, onProgress?: (tried: number) => 
   const optionOf = (set: Settings, free: boolean): Option[] => {
     const runs = runsOf(model, set, model.runs[0]);
     const doubted = doubtedRuns(model, set);
-    const paired = runs.map((run, index) =>
-      gainOver(figuresOf(model, model.runs[index] ?? run), figuresOf(model, run)),
-    );
+    const paired = model.runs
+      .slice(0, runs.length)
+      .map((before, index) => gainOver(figuresOf(model, before), figuresOf(model, runs[index] ?? before)));
     // The best of many tries may be the luckiest, so it must help in most runs.
     if ((quantile(paired, 0.25) ?? 0) < leastGain / 2) return [];
     const undoing = doubted.filter(({ figures }) => gainOver(baseline, figures) < leastGain / 2);
