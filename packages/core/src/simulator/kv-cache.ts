@@ -3,6 +3,8 @@
 // A request shares only the blocks that it hits when it is admitted. It computes the rest into blocks of its own, even
 // while another request computes the same text, and vLLM never merges the two. So under a prefill threshold, where many
 // prompts advance side by side, a popular prefix can fill the cache several times over.
+//
+// Neighbouring blocks with the same users are kept as one run, so time and memory do not grow with the length of a prompt.
 
 /** A part of a prompt that other prompts have too. Equal keys mean equal text, from the prompt's start to `endToken`. */
 export interface SharedPrefix {
@@ -11,35 +13,35 @@ export interface SharedPrefix {
 }
 
 /** A stretch of text: from one shared prefix's end to the next, or what only one sequence has. It stands in for hashes. */
-class Passage {
-  /** For each block's worth of it, the copy that was cached first. */
-  readonly blocks: (Block | undefined)[] = [];
-  cachedBlocks = 0;
-  readonly key: SharedPrefix['key'] | undefined;
+interface Passage {
+  key?: SharedPrefix['key'];
+  /** In the order in which they were cached. Where two overlap, a hit takes the earlier. */
+  runs: Run[];
+}
 
-  constructor(key?: SharedPrefix['key']) {
-    this.key = key;
+/** Full blocks, from `start` to before `end`, counted from the beginning of the prompt. */
+class Run {
+  readonly passage: Passage;
+  readonly start: number;
+  end: number;
+  readonly users: Set<BlockTable>;
+  /** Its neighbours in the list of the runs that nobody uses. */
+  older: Run = this;
+  newer: Run = this;
+
+  constructor(passage: Passage, start: number, end: number, users: Iterable<BlockTable>) {
+    this.passage = passage;
+    this.start = start;
+    this.end = end;
+    this.users = new Set(users);
   }
 }
 
-class Block {
-  users = 0;
-  /** What it holds, once it is full. */
-  passage: Passage | undefined;
-  place = 0;
-  nextCopy: Block | undefined;
-  /** Its neighbours in the list of cached blocks that nobody uses. */
-  older: Block = this;
-  newer: Block = this;
-}
-
-/** One sequence's blocks. */
+/** One sequence's blocks: its runs in order, and then any block that is not full yet. */
 export class BlockTable {
-  readonly own = new Passage();
-  blocks: Block[] = [];
-  /** How many of them, from the first on, can be found in the cache. */
-  cachedBlocks = 0;
-  /** How many tokens fit in them. */
+  readonly own: Passage = { runs: [] };
+  runs: Run[] = [];
+  /** How many tokens fit in all of them. */
   capacityTokens = 0;
   readonly prefixes: readonly SharedPrefix[];
 
@@ -53,8 +55,8 @@ export class KvCache {
   readonly #blockTokens: number;
   readonly #size: number;
   readonly #byKey = new Map<SharedPrefix['key'], Passage>();
-  /** The head of a circular list. The block after it was released longest ago. */
-  readonly #unused = new Block();
+  /** The head of a circular list of the unused runs. The one after it was released longest ago. */
+  readonly #unused = new Run({ runs: [] }, 0, 0, []);
   #freeBlocks: number;
   /** Of the free blocks, those with no content. They are taken first. */
   #emptyBlocks: number;
@@ -72,50 +74,62 @@ export class KvCache {
   admit(table: BlockTable, tokens: number): number | undefined {
     // The last token is always computed: the next one is sampled from it.
     const hit = this.#hitOf(table, Math.floor((tokens - 1) / this.#blockTokens));
-    const inUse = hit.reduce((count, { users }) => count + Math.sign(users), 0);
-    if (Math.ceil(tokens / this.#blockTokens) - inUse > this.#freeBlocks) return undefined;
-    for (const block of hit) if (block.users++ === 0) unlink(block);
-    this.#freeBlocks -= hit.length - inUse;
-    table.blocks = hit;
-    table.cachedBlocks = hit.length;
-    table.capacityTokens = hit.length * this.#blockTokens;
+    const unused = hit.filter(({ users }) => users.size === 0);
+    const unusedBlocks = unused.reduce((total, { start, end }) => total + end - start, 0);
+    if (Math.ceil(tokens / this.#blockTokens) - endOf(hit) + unusedBlocks > this.#freeBlocks) return undefined;
+    for (const run of unused) unlink(run);
+    for (const run of hit) run.users.add(table);
+    this.#freeBlocks -= unusedBlocks;
+    table.runs = hit;
+    table.capacityTokens = endOf(hit) * this.#blockTokens;
     return table.capacityTokens;
   }
 
   /** Takes the blocks for a sequence's first `tokens`, or nothing if they do not all fit. Those that it fills are cached at once. */
   grow(table: BlockTable, tokens: number): boolean {
-    const added = Math.ceil(tokens / this.#blockTokens) - table.blocks.length;
+    const added = Math.ceil(tokens / this.#blockTokens) - table.capacityTokens / this.#blockTokens;
     if (added > this.#freeBlocks) return false;
-    for (let count = 0; count < added; count++) table.blocks.push(this.#take());
-    table.capacityTokens = table.blocks.length * this.#blockTokens;
+    while (this.#emptyBlocks < added) this.#evict(this.#unused.newer, added - this.#emptyBlocks);
+    this.#emptyBlocks -= added;
+    this.#freeBlocks -= added;
+    table.capacityTokens += added * this.#blockTokens;
     this.#cacheFullBlocks(table, tokens);
     return true;
   }
 
   release(table: BlockTable, computedTokens: number): void {
     this.#cacheFullBlocks(table, Math.min(computedTokens, table.capacityTokens));
+    const uncached = table.capacityTokens / this.#blockTokens - endOf(table.runs);
+    this.#freeBlocks += uncached;
+    this.#emptyBlocks += uncached;
     // The tail is evicted first, because it is of no use without the head.
-    for (const block of table.blocks.reverse()) {
-      if (--block.users > 0) continue;
-      this.#freeBlocks++;
-      if (block.passage) append(this.#unused, block);
-      else this.#emptyBlocks++;
+    for (const run of table.runs.reverse()) {
+      run.users.delete(table);
+      if (run.users.size > 0) continue;
+      this.#freeBlocks += run.end - run.start;
+      linkBefore(this.#unused, run);
     }
-    table.blocks = [];
-    table.cachedBlocks = table.capacityTokens = 0;
+    table.runs = [];
+    table.capacityTokens = 0;
   }
 
-  /** The longest run of cached blocks from the start. */
-  #hitOf(table: BlockTable, atMostBlocks: number): Block[] {
-    const hit: Block[] = [];
-    for (let index = 0; hit.length < atMostBlocks; index++) {
+  /** All the cached blocks in a row from the start. A run that is hit only in part is split. */
+  #hitOf(table: BlockTable, atMostBlocks: number): Run[] {
+    const hit: Run[] = [];
+    for (let index = 0, found = 0; found < atMostBlocks; index++) {
       const prefix = table.prefixes[index];
-      const passage = prefix ? this.#byKey.get(prefix.key) : table.own;
-      const end = Math.min(atMostBlocks, this.#endBlockOf(prefix));
-      for (let place = 0; hit.length < end; place++) {
-        const block = passage?.blocks[place];
-        if (!block) return hit;
-        hit.push(block);
+      const runs = (prefix ? this.#byKey.get(prefix.key) : table.own)?.runs ?? [];
+      for (const passageEnd = Math.min(atMostBlocks, this.#endBlockOf(prefix)); found < passageEnd; ) {
+        const place = runs.findIndex(({ start, end }) => start <= found && found < end);
+        const copy = runs[place];
+        if (!copy) return hit;
+        // It serves until it ends, or until a copy that was cached before it begins.
+        let until = Math.min(passageEnd, copy.end);
+        for (const { start } of runs.slice(0, place)) if (start > found) until = Math.min(until, start);
+        const run = copy.start < found ? split(copy, found) : copy;
+        if (until < run.end) split(run, until);
+        hit.push(run);
+        found = until;
       }
     }
     return hit;
@@ -123,14 +137,18 @@ export class KvCache {
 
   #cacheFullBlocks(table: BlockTable, tokens: number): void {
     const fullBlocks = Math.floor(tokens / this.#blockTokens);
-    for (let index = 0, start = 0; table.cachedBlocks < fullBlocks; index++) {
+    for (let index = 0, start = endOf(table.runs); start < fullBlocks; index++) {
       const prefix = table.prefixes[index];
       const end = Math.min(fullBlocks, this.#endBlockOf(prefix));
-      if (table.cachedBlocks < end) {
-        const passage = prefix ? (this.#byKey.get(prefix.key) ?? new Passage(prefix.key)) : table.own;
-        if (prefix) this.#byKey.set(prefix.key, passage);
-        for (; table.cachedBlocks < end; table.cachedBlocks++)
-          addCopy(passage, table.cachedBlocks - start, table.blocks[table.cachedBlocks] as Block);
+      if (end <= start) continue;
+      const passage = prefix ? (this.#byKey.get(prefix.key) ?? { key: prefix.key, runs: [] }) : table.own;
+      if (prefix) this.#byKey.set(prefix.key, passage);
+      const last = table.runs.at(-1);
+      if (last?.users.size === 1 && last === passage.runs.at(-1)) last.end = end;
+      else {
+        const run = new Run(passage, start, end, [table]);
+        passage.runs.push(run);
+        table.runs.push(run);
       }
       start = end;
     }
@@ -140,49 +158,36 @@ export class KvCache {
     return prefix ? Math.floor(prefix.endToken / this.#blockTokens) : Infinity;
   }
 
-  #take(): Block {
-    const block = this.#emptyBlocks > 0 ? new Block() : this.#unused.newer;
-    const { passage } = block;
-    if (passage) {
-      unlink(block);
-      removeCopy(passage, block);
-      if (passage.cachedBlocks === 0 && passage.key !== undefined) this.#byKey.delete(passage.key);
-    } else this.#emptyBlocks--;
-    this.#freeBlocks--;
-    block.users = 1;
-    return block;
+  #evict(run: Run, atMostBlocks: number): void {
+    const blocks = Math.min(run.end - run.start, atMostBlocks);
+    run.end -= blocks;
+    this.#emptyBlocks += blocks;
+    if (run.end > run.start) return;
+    unlink(run);
+    const { key, runs } = run.passage;
+    runs.splice(runs.indexOf(run), 1);
+    if (runs.length === 0 && key !== undefined) this.#byKey.delete(key);
   }
 }
 
-function addCopy(passage: Passage, place: number, block: Block): void {
-  block.passage = passage;
-  block.place = place;
-  passage.cachedBlocks++;
-  let last = passage.blocks[place];
-  while (last?.nextCopy) last = last.nextCopy;
-  if (last) last.nextCopy = block;
-  else passage.blocks[place] = block;
+const endOf = (runs: readonly Run[]): number => runs.at(-1)?.end ?? 0;
+
+/** Returns the run's tail, which takes its place beside the head in every list. */
+function split(head: Run, atBlock: number): Run {
+  const tail = new Run(head.passage, atBlock, head.end, head.users);
+  head.end = atBlock;
+  for (const { runs } of [head.passage, ...head.users]) runs.splice(runs.indexOf(head) + 1, 0, tail);
+  if (head.users.size === 0) linkBefore(head, tail);
+  return tail;
 }
 
-function removeCopy(passage: Passage, block: Block): void {
-  let before = passage.blocks[block.place] as Block;
-  if (before === block) passage.blocks[block.place] = block.nextCopy;
-  else {
-    while (before.nextCopy !== block) before = before.nextCopy as Block;
-    before.nextCopy = block.nextCopy;
-  }
-  passage.cachedBlocks--;
-  block.passage = block.nextCopy = undefined;
+function linkBefore(newer: Run, run: Run): void {
+  run.older = newer.older;
+  run.newer = newer;
+  run.older.newer = newer.older = run;
 }
 
-function append(head: Block, block: Block): void {
-  block.older = head.older;
-  block.newer = head;
-  head.older.newer = block;
-  head.older = block;
-}
-
-function unlink(block: Block): void {
-  block.older.newer = block.newer;
-  block.newer.older = block.older;
+function unlink(run: Run): void {
+  run.older.newer = run.newer;
+  run.newer.older = run.older;
 }

@@ -10,7 +10,7 @@ import { type Figures, factorsBetween, MAX_HEADROOM } from './figures.ts';
 import type { Model } from './present.ts';
 import { engineOf, hasSize } from './traffic.ts';
 
-/** Fewer requests than this cannot fix nine costs. */
+/** Fewer requests than this cannot fix the costs. */
 const MIN_REQUESTS = 30;
 /** For the figure that is furthest off, and the next two. Two real runs can differ by a third in one, but seldom in most. */
 const MAX_FACTORS = [1.5, 1.3, 1.2];

@@ -23,9 +23,9 @@ const CHANCE_SHIFT_SECONDS = 0.5;
 const MIN_FOLLOWING_REQUESTS = 10;
 
 export const hasSize = (row: RequestRow): boolean => Boolean(row.inputTokens && row.outputTokens);
-/** What it takes to simulate a request, in output tokens. Its arrival takes about as long as 50, and a KV block as one. */
+/** What it takes to simulate a request, in output tokens. Its arrival takes about as long as 50 of them. */
 export const workOf = ({ inputTokens = 0, outputTokens = 0 }: RequestRow): number =>
-  50 + outputTokens + inputTokens / 64;
+  50 + outputTokens + inputTokens / 256;
 export const engineOf = (row: RequestRow): string => engineNameOf(row) ?? '';
 
 /** `rows` are in order of arrival, and some have a size. `engines` gives each replica its index. */
