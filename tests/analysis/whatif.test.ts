@@ -157,6 +157,22 @@ test('fingerprints tell what a larger cache or routing by prefix would save', ()
   expectNear(predict(present, routed).predicted, record(agents, routed));
 });
 
+test('where luck decides which replica has a prefix, the prediction is that of the usual run', () => {
+  const busy = traffic(150, 4.5, (_, random) => ({
+    promptTokens: 4200,
+    prefixes: [{ key: Math.floor(14 * random() ** 2), endToken: 4096 }],
+  }));
+  const set = { replicas: 2, routing: 'least-requests' };
+  const random = seeded(1);
+  const again = () => busy.map((call) => ({ ...call, frontendSeconds: 0.015 * random() }));
+  const truths = many(101, () => measuredFigures(record(again(), set)).ttft.p50).sort((a, b) => a - b);
+  expect(truths[95] / truths[5]).toBeGreaterThan(1.5);
+  const { predicted, range } = predict(simulatePresent(record(busy), { current: { 'max-num-seqs': 16 } }), set);
+  expect(predicted.ttft.p50 / truths[50]).toBeCloseTo(1, 1);
+  expect(range.low.ttft.p50).toBeLessThan(truths[5]);
+  expect(range.high.ttft.p50).toBeGreaterThan(truths[95]);
+});
+
 test('a limit that was never reached is asked for only where it matters, and bounds the headroom', () => {
   const calm = traffic(100, 8);
   const present = simulatePresent(record(calm));
