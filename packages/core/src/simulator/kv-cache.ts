@@ -4,7 +4,8 @@
 // while another request computes the same text, and vLLM never merges the two. So under a prefill threshold, where many
 // prompts advance side by side, a popular prefix can fill the cache several times over.
 //
-// Neighbouring blocks with the same users are kept as one run, so time and memory do not grow with the length of a prompt.
+// Neighbouring blocks with the same users are kept as one run, so a long prompt mostly costs no more than a short one.
+import { sum } from '../numbers.ts';
 
 /** A part of a prompt that other prompts have too. Equal keys mean equal text, from the prompt's start to `endToken`. */
 export interface SharedPrefix {
@@ -75,7 +76,7 @@ export class KvCache {
     // The last token is always computed: the next one is sampled from it.
     const hit = this.#hitOf(table, Math.floor((tokens - 1) / this.#blockTokens));
     const unused = hit.filter(({ users }) => users.size === 0);
-    const unusedBlocks = unused.reduce((total, { start, end }) => total + end - start, 0);
+    const unusedBlocks = sum(unused.map(({ start, end }) => end - start));
     if (Math.ceil(tokens / this.#blockTokens) - endOf(hit) + unusedBlocks > this.#freeBlocks) return undefined;
     for (const run of unused) unlink(run);
     for (const run of hit) run.users.add(table);
@@ -113,24 +114,15 @@ export class KvCache {
     table.capacityTokens = 0;
   }
 
-  /** All the cached blocks in a row from the start. A run that is hit only in part is split. */
+  /** All the cached blocks in a row from the start. */
   #hitOf(table: BlockTable, atMostBlocks: number): Run[] {
     const hit: Run[] = [];
-    for (let index = 0, found = 0; found < atMostBlocks; index++) {
+    for (let index = 0; endOf(hit) < atMostBlocks; index++) {
       const prefix = table.prefixes[index];
       const runs = (prefix ? this.#byKey.get(prefix.key) : table.own)?.runs ?? [];
-      for (const passageEnd = Math.min(atMostBlocks, this.#endBlockOf(prefix)); found < passageEnd; ) {
-        const place = runs.findIndex(({ start, end }) => start <= found && found < end);
-        const copy = runs[place];
-        if (!copy) return hit;
-        // It serves until it ends, or until a copy that was cached before it begins.
-        let until = Math.min(passageEnd, copy.end);
-        for (const { start } of runs.slice(0, place)) if (start > found) until = Math.min(until, start);
-        const run = copy.start < found ? split(copy, found) : copy;
-        if (until < run.end) split(run, until);
-        hit.push(run);
-        found = until;
-      }
+      const end = Math.min(atMostBlocks, this.#endBlockOf(prefix));
+      for (const run of firstCopies(runs, endOf(hit), end)) hit.push(run);
+      if (endOf(hit) < end) break;
     }
     return hit;
   }
@@ -171,6 +163,30 @@ export class KvCache {
 }
 
 const endOf = (runs: readonly Run[]): number => runs.at(-1)?.end ?? 0;
+
+/**
+ * The copy that was cached first of each block from `start` to `end`, up to the first that has none. A run that serves only
+ * in part is split. Prompts that advance side by side leave a run for each chunk, so the runs are swept once, by position.
+ */
+function firstCopies(runs: readonly Run[], start: number, end: number): Run[] {
+  const found: Run[] = [];
+  // The nearest is last.
+  const ahead = runs.map((run, order) => ({ run, order })).sort((a, b) => b.run.start - a.run.start);
+  let here: typeof ahead = [];
+  for (let block = start; block < end; block = endOf(found)) {
+    here.push(...ahead.splice(ahead.findLastIndex(({ run }) => run.start > block) + 1));
+    here = here.filter(({ run }) => run.end > block);
+    if (here.length === 0) break;
+    const { run: copy, order } = here.reduce((a, b) => (b.order < a.order ? b : a));
+    // It serves until it ends, or until a copy that was cached before it begins.
+    const next = ahead.findLast((other) => other.order < order || other.run.start >= copy.end);
+    const until = Math.min(end, copy.end, next?.run.start ?? end);
+    const run = copy.start < block ? split(copy, block) : copy;
+    if (until < run.end) here.push({ run: split(run, until), order });
+    found.push(run);
+  }
+  return found;
+}
 
 /** Returns the run's tail, which takes its place beside the head in every list. */
 function split(head: Run, atBlock: number): Run {
